@@ -1,0 +1,61 @@
+"""Quantized convolutional networks with exactly the bytes of the runtime you name."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from qconv.version import __version__
+
+if TYPE_CHECKING:
+    from qconv.api.model import Model, TensorInfo, load
+    from qconv.api.onnx_operators import ConvInteger, LayerInfo, QLinearConv, conv_integer, qlinear_conv
+    from qconv.api.tflite_operators import ConvParams, conv2d, conv_params, depthwise_conv2d
+    from qconv.arithmetic.catalog import profile
+    from qconv.arithmetic.profile import Profile
+    from qconv.arithmetic.rescale import Rescale
+    from qconv.errors import QConvError
+    from qconv.graph.limits import Limits
+
+# Each name is imported on first use, so that `qconv --help` does not wait for NumPy.
+_MODULES = {
+    "api.model": ("Model", "TensorInfo", "load"),
+    "api.onnx_operators": ("ConvInteger", "LayerInfo", "QLinearConv", "conv_integer", "qlinear_conv"),
+    "api.tflite_operators": ("ConvParams", "conv2d", "conv_params", "depthwise_conv2d"),
+    "arithmetic.catalog": ("profile",),
+    "arithmetic.profile": ("Profile",),
+    "arithmetic.rescale": ("Rescale",),
+    "errors": ("QConvError",),
+    "graph.limits": ("Limits",),
+}
+
+__all__ = [
+    "ConvInteger",
+    "ConvParams",
+    "LayerInfo",
+    "Limits",
+    "Model",
+    "Profile",
+    "QConvError",
+    "QLinearConv",
+    "Rescale",
+    "TensorInfo",
+    "__version__",
+    "conv2d",
+    "conv_integer",
+    "conv_params",
+    "depthwise_conv2d",
+    "load",
+    "profile",
+    "qlinear_conv",
+]
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _MODULES.items():
+        if name in names:
+            value = globals()[name] = getattr(import_module(f"qconv.{module}"), name)
+            return value
+    raise AttributeError(f"module 'qconv' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,1 @@
+"""Explains differences between profiles and devices."""

@@ -1,0 +1,1 @@
+"""The public functions and classes: validate, then hand over."""

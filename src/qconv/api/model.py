@@ -1,0 +1,92 @@
+"""Whole models."""
+
+import os
+from dataclasses import dataclass
+
+from qconv.api.feeds import Inputs, fit
+from qconv.api.options import Engine, checked_engine
+from qconv.api.session import Session
+from qconv.arithmetic.catalog import profile
+from qconv.arithmetic.profile import Profile
+from qconv.arithmetic.rounding import Array, DType
+from qconv.errors import FileError, InvalidTypeError, QConvError
+from qconv.formats import ModelFile, read_model
+from qconv.graph.limits import Limits
+from qconv.graph.source import SourceTensor
+from qconv.lower import check_supported
+
+_DEFAULT_PROFILES = {"onnx": "onnxruntime", "tflite": "tflite-micro", "circle": "onert-micro"}
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output as the file declares it. `scale` and `zero_point` are None unless it is quantized."""
+
+    name: str
+    shape: tuple[int | str | None, ...] | None
+    dtype: DType
+    scale: float | None
+    zero_point: int | None
+
+
+class Model:
+    """A loaded model. It can be shared between threads and pickled. Make one with `qconv.load`."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        source = session.source
+        self.inputs = [_info(source.tensors[name]) for name in source.inputs]
+        self.outputs = [_info(source.tensors[name]) for name in source.outputs]
+
+    @property
+    def profile(self) -> Profile:
+        return self._session.profile
+
+    def run(self, x: Inputs, *, engine: Engine | None = None) -> list[Array]:
+        """The outputs, in the file's order, layout and types, for an array or a dict of arrays by input name."""
+        results = self._compute(x, engine, traced=False)
+        return [results[output.name] for output in self.outputs]
+
+    def trace(self, x: Inputs, *, engine: Engine | None = None) -> dict[str, Array]:
+        """Every tensor of the lowered graph, under its name in the file."""
+        return self._compute(x, engine, traced=True)
+
+    def _compute(self, x: Inputs, engine: Engine | None, traced: bool) -> dict[str, Array]:
+        session = self._session
+        return session.run(fit(session.source, x), session.engine if engine is None else checked_engine(engine), traced)
+
+
+def load(
+    path: ModelFile,
+    match: str | Profile | None = None,
+    threads: int | None = None,
+    *,
+    engine: Engine = "native",
+    limits: Limits | None = None,
+) -> Model:
+    """Open an ONNX, TFLite or Circle model from a path or bytes, to give the bytes of the runtime `match` names."""
+    chosen, engine = None if match is None else profile(match), checked_engine(engine)
+    if not isinstance(limits := limits or Limits(), Limits):
+        raise InvalidTypeError(f"limits: expected qconv.Limits, got {type(limits).__name__}")
+    try:
+        source = read_model(path, limits)
+        check_supported(source)
+        session = Session(source, chosen or profile(_DEFAULT_PROFILES[source.format]), threads, engine, limits)
+        session.declared_graph()
+    except QConvError as error:
+        if isinstance(path, str | os.PathLike) and not isinstance(error, FileError):
+            raise type(error)(f"{os.fspath(path)!r}: {error}") from None
+        raise
+    return Model(session)
+
+
+def session_of(model: Model) -> Session:
+    """For the layers above this one. It is not part of the public interface."""
+    return model._session
+
+
+def _info(tensor: SourceTensor) -> TensorInfo:
+    quantization = tensor.quantization
+    if quantization is None or not quantization.per_tensor:
+        return TensorInfo(tensor.name, tensor.shape, tensor.dtype, None, None)
+    return TensorInfo(tensor.name, tensor.shape, tensor.dtype, quantization.scale, quantization.zero_point)

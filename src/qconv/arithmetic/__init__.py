@@ -1,0 +1,1 @@
+"""Rounding rules, multipliers, activation ranges and the profiles made of them."""

@@ -1,0 +1,106 @@
+"""A rescale rule with one layer's numbers filled in. `Requantizer.stages` is the definition of every rule."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qconv.arithmetic.rescale import Rescale, split_multipliers
+from qconv.arithmetic.rounding import (
+    INT32_MAX,
+    INT32_MIN,
+    Array,
+    DType,
+    Rounding,
+    fused_multiply_add,
+    round_float,
+    shift_right,
+    type_range,
+    wrap_int32,
+)
+from qconv.errors import InvalidValueError
+
+
+@dataclass(frozen=True, eq=False)
+class Requantizer:
+    """Takes sums whose last axis is the channel to `dtype`. Vectors hold one entry per channel, or one for all."""
+
+    rule: Rescale
+    real_multipliers: Array
+    multipliers: Array
+    shifts: Array
+    zero_point: int
+    low: int
+    high: int
+    dtype: DType
+
+    @classmethod
+    def of(
+        cls, rule: Rescale, real: ArrayLike, zero_point: int, dtype: DType, bounds: tuple[int, int] | None = None
+    ) -> Self:
+        real = np.asarray(real, np.float64).reshape(-1)
+        with np.errstate(over="ignore"):
+            finite = np.isfinite(real.astype(np.float32))
+        if not finite.all():
+            channel = int(np.argmin(finite))
+            raise InvalidValueError(
+                f"scales: expected a finite multiplier (input scale * weight scale / output scale), "
+                f"got {real[channel]} for channel {channel}"
+            )
+        low, high = bounds or type_range(dtype)
+        return cls(rule, real, *split_multipliers(real), int(zero_point), low, high, np.dtype(dtype))
+
+    def fixed_point(self) -> tuple[Array, Array, Array]:
+        """(left, factor, right) in int64: shift the sum left, multiply, and drop `right` bits in the last rounding."""
+        multipliers, shifts = self.multipliers.astype(np.int64), self.shifts.astype(np.int64)
+        if self.rule.rounds_twice:
+            return np.clip(shifts, 0, 31), multipliers, np.maximum(-shifts, 0)
+        if self.rule.product == "q15":
+            return np.zeros_like(shifts), np.minimum((multipliers + 2**15) >> 16, 32767), np.maximum(15 - shifts, 0)
+        return np.zeros_like(shifts), multipliers, np.maximum(31 - shifts, 0)
+
+    def in_tail(self, channels: int) -> Array:
+        """Which channels take the rule's `tail_rounding`."""
+        return np.arange(channels) >= channels - channels % self.rule.vector_width
+
+    def apply(self, sums: ArrayLike) -> Array:
+        return self.stages(sums)["output"]
+
+    def stages(self, sums: ArrayLike) -> dict[str, Array]:
+        """Every intermediate value by name, in order, ending with "unclamped" and "output"."""
+        sums = np.asarray(sums, np.int64)
+        run = self._fixed_point_stages if self.rule.is_fixed_point else self._float_stages
+        with np.errstate(all="ignore"):
+            stages = run(sums, self.rule.rounding)
+            if self.rule.vector_width > 1:
+                in_tail, tail = self.in_tail(sums.shape[-1]), run(sums, self.rule.tail_rounding)
+                stages = {name: np.where(in_tail, tail[name], body) for name, body in stages.items()}
+        stages["output"] = np.clip(stages["unclamped"], self.low, self.high).astype(self.dtype)
+        return stages
+
+    def _fixed_point_stages(self, sums: Array, rounding: Rounding) -> dict[str, Array]:
+        left, factor, right = self.fixed_point()
+        value = (wrap_int32(sums << left) if self.rule.rounds_twice else sums) * factor
+        stages = {"product": value}
+        if self.rule.rounds_twice:
+            value = stages["first rounding"] = shift_right(value, 31, "half-up")
+        stages["rounded"] = shift_right(value, right, rounding)
+        stages["unclamped"] = wrap_int32(stages["rounded"] + self.zero_point)
+        return stages
+
+    def _float_stages(self, sums: Array, rounding: Rounding) -> dict[str, Array]:
+        rule = self.rule
+        real = np.float64 if rule.product == "float64" else np.float32
+        early = self.zero_point if rule.zero_point_first else 0
+        if rule.product == "float32-fused":
+            product = fused_multiply_add(sums, self.real_multipliers, early)
+        else:
+            product = sums.astype(real) * self.real_multipliers.astype(real) + real(early)
+        rounded = np.clip(round_float(product, rounding), -(2.0**40), 2.0**40).astype(np.int64)
+        late = self.zero_point - early
+        if rule.overflows:
+            unclamped = wrap_int32(np.where((rounded < INT32_MIN) | (rounded > INT32_MAX), INT32_MIN, rounded) + late)
+        else:
+            unclamped = rounded + late
+        return {"product": product, "rounded": rounded, "unclamped": unclamped}

@@ -1,0 +1,1 @@
+"""Tensors, operators and geometry: the data that every other layer exchanges."""

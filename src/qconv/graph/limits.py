@@ -1,0 +1,34 @@
+"""Size limits, checked before anything is allocated."""
+
+import math
+from dataclasses import dataclass, fields
+
+from qconv.errors import InvalidValueError, LimitError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """The most that a model may ask for."""
+
+    tensor_bytes: int = 2**31
+    rank: int = 8
+    nodes: int = 100_000
+    arena_bytes: int = 2**32
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if not isinstance(value, int) or value < 1:
+                raise InvalidValueError(f"{field.name}: expected a positive integer, got {value!r}")
+
+    def check(self, limit: str, found: int, what: str) -> None:
+        if found > (allowed := getattr(self, limit)):
+            raise LimitError(f"{what}: expected at most {allowed:,} (Limits.{limit}), found {found:,}")
+
+    def check_tensor(self, name: str, shape: tuple[int, ...], itemsize: int) -> None:
+        self.check("rank", len(shape), f"rank of tensor {name!r}")
+        if any(size < 0 for size in shape):
+            raise InvalidValueError(f"tensor {name!r}: expected no negative size, found shape {shape}")
+        # An empty axis counts as one, or it would hide the absurd size of another.
+        nbytes = math.prod(max(size, 1) for size in shape) * itemsize
+        self.check("tensor_bytes", nbytes, f"bytes of tensor {name!r} with shape {shape}")

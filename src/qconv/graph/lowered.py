@@ -1,0 +1,34 @@
+"""The graph that both engines run: shapes known, constants folded, each node's rule resolved."""
+
+from dataclasses import dataclass
+
+from qconv.arithmetic.profile import Fidelity
+from qconv.graph.ops.base import Op
+from qconv.graph.tensor import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    op: Op
+    inputs: tuple[str, ...]
+    output: str
+    name: str = ""
+    kind: str = ""
+    """The operator's name in the file."""
+    fidelity: Fidelity = "verified"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    tensors: dict[str, Tensor]
+    nodes: tuple[Node, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    remarks: tuple[str, ...] = ()
+    """What a user should know about how the runtime treats this model."""
+
+    @property
+    def traced(self) -> tuple[str, ...]:
+        """The inputs, computed tensors and outputs that the file has names for, in order."""
+        computed = (node.output for node in self.nodes if not self.tensors[node.output].internal)
+        return tuple(dict.fromkeys((*self.inputs, *computed, *self.outputs)))

@@ -1,0 +1,1 @@
+"""The operators of a lowered graph: plain records whose meaning `qconv.reference` defines."""

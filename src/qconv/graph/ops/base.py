@@ -1,0 +1,55 @@
+"""What every operator has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from typing import TypeAlias
+
+import numpy as np
+
+from qconv.arithmetic.rounding import DType
+from qconv.errors import InvalidTypeError, InvalidValueError
+from qconv.graph.tensor import Shape, Tensor
+
+Result: TypeAlias = tuple[Shape, DType]
+
+
+class Op(ABC):
+    """An operator with one output."""
+
+    @abstractmethod
+    def result(self, *inputs: Tensor) -> Result:
+        """The output's shape and type. Raises unless the operator can run on these inputs: kernels rely on it."""
+
+    def keeps_samples_apart(self, *inputs: Tensor) -> bool:
+        """Whether each index of the output's first axis depends only on that index of the computed inputs."""
+        return False
+
+
+def expect_dtype(tensor: Tensor, dtypes: Collection[DType]) -> None:
+    if tensor.dtype not in dtypes:
+        raise InvalidTypeError(f"{tensor.name!r}: expected {' or '.join(map(str, dtypes))}, got {tensor.dtype}")
+
+
+def expect_axes(tensor: Tensor, *axes: int) -> None:
+    if len(set(axes)) != len(axes) or not all(0 <= axis < len(tensor.shape) for axis in axes):
+        raise InvalidValueError(f"{tensor.name!r}: expected distinct axes of shape {tensor.shape}, got {list(axes)}")
+
+
+def broadcast_shape(*tensors: Tensor) -> Shape:
+    try:
+        return np.broadcast_shapes(*(tensor.shape for tensor in tensors))
+    except ValueError:
+        raise InvalidValueError(f"expected shapes that broadcast, got {[t.shape for t in tensors]}") from None
+
+
+def split_layout(shape: Shape, rank: int, channels_last: bool) -> tuple[Shape, Shape, int]:
+    """(batch axes, `rank` spatial axes, channels). Only a fully connected layer has other than one batch axis."""
+    if len(shape) != rank + 2 and not (rank == 0 and channels_last and shape):
+        raise InvalidValueError(f"input: expected rank {rank + 2}, got shape {shape}")
+    if channels_last:
+        return shape[: -1 - rank], shape[-1 - rank : -1], shape[-1]
+    return shape[:1], shape[2:], shape[1]
+
+
+def join_layout(batch: Shape, spatial: Shape, channels: int, channels_last: bool) -> Shape:
+    return (*batch, *spatial, channels) if channels_last else (*batch, channels, *spatial)

@@ -1,0 +1,107 @@
+"""Convolutions. A fully connected layer is one with no spatial axes."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from qconv.arithmetic.requantizer import Requantizer
+from qconv.arithmetic.rounding import Array, type_range
+from qconv.errors import InvalidValueError
+from qconv.graph.ops.base import Op, Result, expect_dtype, join_layout, split_layout
+from qconv.graph.tensor import BYTE_TYPES, INT16, INT32, Shape, Tensor
+from qconv.graph.window import Window
+
+PairOrder: TypeAlias = Literal["channel-fastest", "tap-fastest"]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Conv(Op):
+    """requantize(bias + sum((x - input zero point) * (w - weight zero point))). Padding holds the zero point.
+
+    An optional second input of one element replaces `input_zero_point` at run time.
+    """
+
+    weights: Array
+    """Raw int8 or uint8, as [output channel, *kernel, input channel within the group]."""
+    weight_zero_points: Array
+    bias: Array
+    """int64, one for each output channel, like `weight_zero_points`."""
+    input_zero_point: int
+    window: Window
+    groups: int = 1
+    channels_last: bool
+    requantizer: Requantizer | None
+    """None leaves the int32 sums."""
+    wide: bool = False
+    """Whether sums have 64 bits. Otherwise they wrap at 32."""
+    clipped_pairs: PairOrder | None = None
+    """The order in which raw products pair up, if each pair saturates at 16 bits."""
+
+    @property
+    def output_channels(self) -> int:
+        return self.weights.shape[0]
+
+    @property
+    def input_channels(self) -> int:
+        return self.weights.shape[-1] * self.groups
+
+    def output_size(self, input_size: Shape) -> Shape:
+        return self.window.output_size(input_size)
+
+    def macs(self, input_shape: Shape) -> int:
+        batch, spatial, _ = split_layout(input_shape, self.window.rank, self.channels_last)
+        return math.prod(batch + self.output_size(spatial)) * self.weights.size
+
+    def check(self) -> None:
+        """Raise unless the fields agree with each other."""
+        count = self.output_channels
+        if self.weights.dtype not in BYTE_TYPES or self.weights.shape[1:-1] != self.window.kernel:
+            raise InvalidValueError(
+                f"weights: expected 8-bit values with kernel {self.window.kernel}, "
+                f"got {self.weights.dtype} {self.weights.shape}"
+            )
+        if self.weights.size == 0 or self.window.rank > 3:
+            raise InvalidValueError(f"weights: expected no empty axis and rank 5 at most, got {self.weights.shape}")
+        if self.groups < 1 or count % self.groups:
+            raise InvalidValueError(f"group: expected a divisor of the {count} output channels, got {self.groups}")
+        for name, vector in (("bias", self.bias), ("weight zero points", self.weight_zero_points)):
+            if vector.shape != (count,):
+                raise InvalidValueError(f"{name}: expected shape ({count},), got {vector.shape}")
+        low, high = type_range(self.weights.dtype)
+        if self.weight_zero_points.min() < low or self.weight_zero_points.max() > high:
+            raise InvalidValueError(f"weight zero points: expected {low} to {high}, got {self.weight_zero_points}")
+        if self.requantizer and self.requantizer.multipliers.size not in (1, count):
+            raise InvalidValueError(f"weight scales: expected 1 or {count}, got {self.requantizer.multipliers.size}")
+
+    def result(self, *inputs: Tensor) -> Result:
+        x, *zero_point = inputs
+        self.check()
+        expect_dtype(x, (*BYTE_TYPES, INT16))
+        low, high = type_range(x.dtype)
+        if not low <= self.input_zero_point <= high:
+            raise InvalidValueError(f"input zero point: expected {low} to {high}, got {self.input_zero_point}")
+        if any(tensor.size != 1 or tensor.dtype != x.dtype for tensor in zero_point):
+            raise InvalidValueError(f"input zero point: expected one {x.dtype}, got {zero_point[0].shape}")
+        batch, spatial, channels = split_layout(x.shape, self.window.rank, self.channels_last)
+        if channels != self.input_channels:
+            raise InvalidValueError(
+                f"{x.name}: expected {self.input_channels} channels ({self.groups} group(s) of "
+                f"{self.weights.shape[-1]}) on {'the last axis' if self.channels_last else 'axis 1'}, "
+                f"got {channels} in shape {x.shape}"
+            )
+        shape = join_layout(batch, self.output_size(spatial), self.output_channels, self.channels_last)
+        return shape, self.requantizer.dtype if self.requantizer else INT32
+
+    def keeps_samples_apart(self, *inputs: Tensor) -> bool:
+        return len(inputs) == 1 and len(inputs[0].shape) > 1
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TransposedConv(Conv):
+    """Input i reaches output i * stride + tap * dilation - leading pad through `weights[:, tap]`."""
+
+    def output_size(self, input_size: Shape) -> Shape:
+        return self.window.transposed_size(input_size)
+
+    def macs(self, input_shape: Shape) -> int:
+        return math.prod(input_shape) // self.input_channels * self.weights.size

@@ -1,0 +1,1 @@
+"""Adapters for ONNX's own interfaces."""

@@ -1,0 +1,1 @@
+"""The native kernels, written in the vector language."""

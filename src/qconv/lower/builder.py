@@ -1,0 +1,99 @@
+"""Builds a lowered graph node by node, checking each and folding constants as it goes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from qconv.arithmetic.profile import Family, Fidelity, Profile
+from qconv.arithmetic.rounding import Array
+from qconv.errors import QConvError
+from qconv.graph.limits import Limits
+from qconv.graph.lowered import Graph, Node
+from qconv.graph.ops.base import Op
+from qconv.graph.source import SourceNode
+from qconv.graph.tensor import Quantization, Tensor
+from qconv.reference import run_op
+
+
+class ValueNeededError(Exception):
+    """Lowering needs the values of these inputs, because they decide weights, scales or shapes."""
+
+    def __init__(self, inputs: frozenset[str]) -> None:
+        super().__init__(inputs)
+        self.inputs = inputs
+
+
+class Builder:
+    def __init__(self, profile: Profile, family: Family, inputs: Sequence[Tensor], limits: Limits) -> None:
+        """An input that comes with `data` is lowered as a constant."""
+        self.profile = profile
+        self.limits = limits
+        self.tensors = {tensor.name: tensor for tensor in inputs}
+        self.remarks: list[str] = []
+        self._fidelity: Fidelity = profile.fidelity if profile.family == family else "borrowed"
+        self._inputs = tuple(tensor.name for tensor in inputs if tensor.data is None)
+        self._writers: dict[str, Node] = {}
+        self._origin = SourceNode("", "", (), ())
+
+    @contextmanager
+    def at(self, origin: SourceNode) -> Iterator[None]:
+        """Attribute the nodes made inside, and any error, to a node of the file."""
+        self._origin = origin
+        try:
+            yield
+        except QConvError as error:
+            raise type(error)(f"{origin.kind} node {origin.name!r}: {error}") from None
+
+    def constant(self, data: Array, name: str | None = None, quantization: Quantization | None = None) -> Tensor:
+        tensor = Tensor(name or self._unused_name(), data.shape, data.dtype, quantization, data, name is None)
+        self.tensors[tensor.name] = tensor
+        return tensor
+
+    def value(self, tensor: Tensor) -> Array:
+        """The value of a tensor that must be known now. The caller lowers again with the inputs it depends on."""
+        if tensor.data is None:
+            raise ValueNeededError(frozenset(self._ancestors([tensor.name]).intersection(self._inputs)))
+        return tensor.data
+
+    def emit(
+        self,
+        op: Op,
+        inputs: Sequence[Tensor],
+        name: str | None = None,
+        quantization: Quantization | None = None,
+        fidelity: Fidelity | None = None,
+    ) -> Tensor:
+        """Add a node and return its output, which is internal unless it is given the file's `name` for it."""
+        shape, dtype = op.result(*inputs)
+        output = name or self._unused_name()
+        self.limits.check_tensor(output, shape, dtype.itemsize)
+        known = [tensor.data for tensor in inputs if tensor.data is not None]
+        if len(known) == len(inputs):
+            return self.constant(run_op(op, *known), name, quantization)
+        self.tensors[output] = Tensor(output, shape, dtype, quantization, internal=name is None)
+        reads = tuple(tensor.name for tensor in inputs)
+        self._writers[output] = Node(op, reads, output, self._origin.name, self._origin.kind, self._weaker(fidelity))
+        return self.tensors[output]
+
+    def finish(self, outputs: Sequence[str]) -> Graph:
+        """The graph of what `outputs` depend on."""
+        used = self._ancestors(outputs).union(self._inputs)
+        tensors = {name: tensor for name, tensor in self.tensors.items() if name in used}
+        nodes = tuple(node for name, node in self._writers.items() if name in used)
+        return Graph(tensors, nodes, self._inputs, tuple(outputs), tuple(dict.fromkeys(self.remarks)))
+
+    def _weaker(self, fidelity: Fidelity | None) -> Fidelity:
+        order: list[Fidelity] = ["verified", "source", "borrowed", "inexact"]
+        return max(self._fidelity, fidelity or "verified", key=order.index)
+
+    def _ancestors(self, names: Sequence[str]) -> set[str]:
+        found, pending = set(names), list(names)
+        while pending:
+            if writer := self._writers.get(pending.pop()):
+                new = set(writer.inputs) - found
+                found |= new
+                pending += new
+        return found
+
+    def _unused_name(self) -> str:
+        # Validation refuses a leading NUL, so this cannot collide with a name from the file.
+        return f"\0{len(self.tensors)}"

@@ -1,0 +1,1 @@
+"""Turns a lowered graph into steps, as plain data. Never changes a byte."""

@@ -1,0 +1,67 @@
+"""Convolutions. Sums are formed in float64, which holds them exactly: they stay far below 2**53."""
+
+import numpy as np
+
+from qconv.arithmetic.rounding import Array, wrap_int32
+from qconv.graph.ops.conv import Conv, TransposedConv
+from qconv.reference.engine import compute
+from qconv.reference.windows import from_channels_last, overlap, taps, to_channels_last
+
+
+@compute.register
+def _conv(op: Conv, x: Array, zero_point: Array | None = None) -> Array:
+    sums = accumulators(op, x, zero_point)
+    y = op.requantizer.apply(sums) if op.requantizer else sums.astype(np.int32)
+    return from_channels_last(y, op.channels_last)
+
+
+def accumulators(op: Conv, x: Array, zero_point: Array | None = None) -> Array:
+    """What the runtime's accumulators hold, bias included, as channels-last int64. `x` is in the file's layout."""
+    x = to_channels_last(x, op.channels_last)
+    input_zero_point = op.input_zero_point if zero_point is None else zero_point.item()
+    sums = _exact_sums(op, x, input_zero_point) + op.bias
+    if op.clipped_pairs:
+        sums += _clipping_error(op, x, input_zero_point)
+    return sums if op.wide else wrap_int32(sums)
+
+
+def _exact_sums(op: Conv, x: Array, input_zero_point: int) -> Array:
+    x = x.astype(np.float64) - input_zero_point
+    weights = op.weights.reshape(op.output_channels, op.window.taps, -1) - op.weight_zero_points[:, None, None]
+    tap_weights = weights.astype(np.float64).swapaxes(0, 1)
+    if not isinstance(op, TransposedConv):
+        terms = (_dot(seen, w, op.groups) for seen, w in zip(taps(x, op.window, 0), tap_weights, strict=True))
+        return sum(terms, start=next(terms)).astype(np.int64)
+    sums = np.zeros((len(x), *op.output_size(x.shape[1:-1]), op.output_channels))
+    for tap, w in zip(np.ndindex(op.window.kernel), tap_weights, strict=True):
+        inputs, outputs = overlap(op.window, tap, x.shape[1:-1], sums.shape[1:-1])
+        sums[outputs] += _dot(x[inputs], w, op.groups)
+    return sums.astype(np.int64)
+
+
+def _dot(x: Array, weights: Array, groups: int) -> Array:
+    """[..., input channel] times [output channel, input channel within the group]."""
+    channels, depth = weights.shape
+    if channels == groups and depth == 1:
+        return x * weights[:, 0]
+    by_group = x.reshape(-1, groups, depth).swapaxes(0, 1) @ weights.reshape(groups, -1, depth).swapaxes(1, 2)
+    return by_group.swapaxes(0, 1).reshape(*x.shape[:-1], channels)
+
+
+def _clipping_error(op: Conv, x: Array, input_zero_point: int) -> Array:
+    """What saturating each pair of raw products at 16 bits adds to the exact sums."""
+    seen = np.stack(list(taps(x, op.window, input_zero_point)))  # tap, position..., channel
+    positions, depth = seen.shape[1:-1], op.weights.shape[-1]
+    seen = seen.reshape(op.window.taps, -1, op.groups, depth).transpose(2, 0, 3, 1)  # group, tap, channel, position
+    weights = op.weights.reshape(op.output_channels, op.window.taps, depth)
+    if op.clipped_pairs == "tap-fastest":
+        seen, weights = seen.swapaxes(1, 2), weights.swapaxes(1, 2)
+    seen = seen.reshape(op.groups, op.window.taps * depth, seen.shape[-1])
+    error = np.zeros((op.output_channels, seen.shape[-1]), np.int64)
+    for channel, w in enumerate(weights.reshape(op.output_channels, -1).astype(np.int32)):
+        values = seen[channel * op.groups // op.output_channels]
+        # No byte exceeds 255 in magnitude, so only weights that total more than 128 can reach 2**15.
+        first = 2 * np.flatnonzero(np.abs(w[:-1:2] + w[1::2]) > 128)
+        pairs = values[first] * w[first, None] + values[first + 1] * w[first + 1, None]
+        error[channel] = (np.clip(pairs, -32768, 32767) - pairs).sum(axis=0)
+    return error.T.reshape(*positions, op.output_channels)

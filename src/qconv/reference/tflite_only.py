@@ -1,0 +1,1 @@
+"""Operators that only TFLite and Circle files have."""

@@ -1,0 +1,1 @@
+"""Runs a lowered graph: arena, step table and worker threads."""
