@@ -12,7 +12,7 @@ from qconv.errors import InvalidTypeError, InvalidValueError
 
 Family: TypeAlias = Literal["onnx", "tflite"]
 Fidelity: TypeAlias = Literal["verified", "source", "borrowed", "inexact"]
-"""Checked against the runtime; taken from its source; a relative's rule; or floats that depend on order or a library."""
+"""Checked against the runtime; taken from its source; a relative's rule; or floats that depend on order or libm."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class Profile:
                 raise InvalidTypeError(f"{field.name}: expected a {field.type.__name__}, got {value!r}")
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed. A field of `Rescale`, such as `rounding`, changes every 8-bit layer's rule."""
+        """A copy with some fields changed. A field of `Rescale`, such as `rounding`, changes every 8-bit rule."""
         rule_fields = [field.name for field in dataclasses.fields(Rescale)]
         known = [field.name for field in dataclasses.fields(self)] + rule_fields
         if unknown := sorted(changes.keys() - known):

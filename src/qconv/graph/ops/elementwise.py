@@ -80,7 +80,7 @@ class FloatAdd(_Binary):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Lookup(Elementwise):
-    """table[x - the type's minimum]. Elements past the last whole `vector_width` of the flat tensor use `tail_table`."""
+    """table[x - the type's minimum]. Past the last whole `vector_width` of the flat tensor, `tail_table`."""
 
     table: Array
     tail_table: Array | None = None
