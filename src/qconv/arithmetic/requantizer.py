@@ -45,7 +45,7 @@ class Requantizer:
         if not finite.all():
             channel = int(np.argmin(finite))
             raise InvalidValueError(
-                f"scales: expected a finite multiplier (input scale * weight scale / output scale), "
+                f"expected a finite multiplier (input scale * weight scale / output scale), "
                 f"got {real[channel]} for channel {channel}"
             )
         low, high = bounds or type_range(dtype)

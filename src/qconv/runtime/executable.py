@@ -37,3 +37,7 @@ class ReferenceExecutable:
 
 def prepare(graph: Graph, wanted: Sequence[str], engine: str, threads: int, limits: Limits) -> Executable:
     return ReferenceExecutable(graph, wanted)
+
+
+def scratch_bytes(graph: Graph, threads: int) -> int:
+    return 0
