@@ -1,0 +1,152 @@
+"""What the commands share: options, printing and exit statuses. It imports nothing heavy, to keep --help quick."""
+
+import dataclasses
+import functools
+import json
+import math
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn, ParamSpec
+
+import typer
+
+from qconv.errors import InvalidValueError, QConvError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from qconv.analysis.inputs import Input
+    from qconv.api.model import Model
+
+DIFFERENT, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
+
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx, .tflite or .circle file.")]
+InputArgument = Annotated[Path, typer.Argument(metavar="INPUT", help="An .npy or .npz file, an image, or raw bytes.")]
+MatchOption = Annotated[
+    str | None,
+    typer.Option(
+        "--match",
+        metavar="PROFILE",
+        help="The runtime whose bytes to give; `qconv profiles` lists them. [default: by the model's format]",
+    ),
+]
+ThreadsOption = Annotated[
+    int | None, typer.Option("--threads", metavar="N", help="Threads to use. [default: one for each usable CPU]")
+]
+EngineOption = Annotated[
+    Literal["native", "reference"], typer.Option("--engine", help="Compiled kernels or plain NumPy: same bytes.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
+MeanOption = Annotated[
+    str | None,
+    typer.Option("--mean", metavar="M[,M,M]", help="Subtract this from an image's pixels, as in 127.5 or 0.5."),
+]
+StdOption = Annotated[str | None, typer.Option("--std", metavar="S[,S,S]", help="Then divide them by this.")]
+
+Arguments = ParamSpec("Arguments")
+
+
+def guarded(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """`command`, ending with a one-line message on bad input and quietly on Ctrl-C or a closed pipe."""
+
+    @functools.wraps(command)
+    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        try:
+            try:
+                command(*args, **kwargs)
+            finally:
+                sys.stdout.flush()
+        except QConvError as error:
+            _fail(str(error))
+        except MemoryError:
+            _fail("not enough memory for this model and input")
+        except KeyboardInterrupt:
+            raise typer.Exit(INTERRUPTED) from None
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+            raise typer.Exit(BROKEN_PIPE) from None
+
+    return run
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"qconv: error: {safe(message)}", file=sys.stderr)
+    raise typer.Exit(BAD_INPUT)
+
+
+def numbers(option: str, text: str | None) -> list[float] | None:
+    """The value of --mean or --std."""
+    try:
+        return None if text is None else [float(word) for word in text.strip("[]() ").replace(",", " ").split()]
+    except ValueError:
+        raise InvalidValueError(f"{option}: expected numbers separated by commas, got {text!r}") from None
+
+
+def load_input(path: Path, model: "Model", mean: str | None, std: str | None) -> "Input":
+    from qconv.analysis.inputs import read_input
+
+    return read_input(path, model, mean=numbers("--mean", mean), std=numbers("--std", std))
+
+
+def safe(text: object) -> str:
+    """One line of text, with control characters, terminal escapes and direction overrides spelled out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """A console that takes strings literally. Piped output is never wrapped or cut, so that it can be searched."""
+    from rich.console import Console
+
+    class Piped(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError  # Rich would exit with 1, which here means that two results differ
+
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 10_000
+    return Piped(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def say(text: object = "", style: str | None = None, *, stderr: bool = False) -> None:
+    """Print one line of untrusted text."""
+    console(stderr=stderr).print(safe(text), style=style)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print untrusted cells. A heading that starts with ">" aligns its column right; empty headings are left out."""
+    from rich.segment import Segment, Segments
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False, show_header=any(columns), header_style="bold")
+    for heading in columns:
+        right = heading.startswith(">")
+        table.add_column(safe(heading.removeprefix(">")), justify="right" if right else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(safe, row))
+    out = console()
+    for line in out.render_lines(table, pad=False):
+        width = len("".join(segment.text for segment in line).rstrip())
+        kept = []
+        for segment in line:  # Rich pads the last column, which would leave trailing spaces
+            kept.append(Segment(segment.text[: max(width, 0)], segment.style))
+            width -= len(segment.text)
+        out.print(Segments([*kept, Segment.line()]), end="")
+
+
+def print_json(value: object) -> None:
+    """Print dataclasses, arrays and containers as strict ASCII JSON. NaN and the infinities become null."""
+    print(json.dumps(_plain(value), indent=2, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, str | int) else str(value)
