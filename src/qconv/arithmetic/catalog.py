@@ -34,6 +34,7 @@ _LITERT_REFERENCE = replace(
     cpu="x86-64",
     fully_connected=REAL,
     fully_connected_int64=REAL,
+    tflite=tflite_rules.LITERT_REFERENCE,
 )
 _LITERT_BUILTIN = replace(
     _LITERT_REFERENCE,
@@ -44,12 +45,17 @@ _LITERT_BUILTIN = replace(
     depthwise=replace(UP, vector_width=8),
     fully_connected=UP,
     transposed=replace(UP, vector_width=8),
+    tflite=tflite_rules.LITERT_BUILTIN,
+)
+_UNDER_XNNPACK = tflite_rules.Fallback(
+    **{name: getattr(_LITERT_BUILTIN, name) for name in (*EIGHT_BIT_RULES, "tflite")}
 )
 _XNNPACK = replace(
     _LITERT_BUILTIN,
     name="xnnpack",
     runtime="LiteRT with its default XNNPACK delegate",
     activation_bounds="half-even",
+    tflite=replace(tflite_rules.XNNPACK, fallback=_UNDER_XNNPACK),
     **_everywhere(FLOAT),
 )
 _CMSIS = replace(
@@ -102,6 +108,7 @@ PROFILES = {
             _CMSIS,
             name="cmsis-nn-single",
             runtime="TensorFlow Lite Micro on CMSIS-NN, single-rounding build",
+            tflite=tflite_rules.CMSIS_SINGLE,
             **_everywhere(SINGLE),
         ),
         replace(
@@ -110,6 +117,7 @@ PROFILES = {
             runtime="Samsung ONE's onert-micro",
             version="source",
             fidelity="source",
+            tflite=tflite_rules.ONERT_MICRO,
             **_everywhere(replace(DOUBLE, precision="mixed")),
         ),
     )

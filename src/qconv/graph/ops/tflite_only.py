@@ -1,0 +1,95 @@
+"""Operators that only TFLite and Circle files have. The reference engine runs them."""
+
+from dataclasses import dataclass
+
+from qconv.arithmetic.requantizer import Requantizer
+from qconv.arithmetic.rounding import Array
+from qconv.errors import InvalidValueError
+from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_dtype
+from qconv.graph.ops.elementwise import Elementwise
+from qconv.graph.tensor import FLOAT32, INT16, INT32, INT64, Tensor
+
+
+@dataclass(frozen=True)
+class FloatActivation(Op):
+    """A function of floats. "clip" takes its two bounds, "leaky_relu" its slope and "softmax" its beta."""
+
+    function: str
+    parameters: tuple[float, ...] = ()
+
+    def result(self, *inputs: Tensor) -> Result:
+        (x,) = inputs
+        expect_dtype(x, (FLOAT32, INT32, INT64) if self.function == "clip" else (FLOAT32,))
+        if self.function == "softmax":
+            _expect_rows(x)
+        return x.shape, x.dtype
+
+
+@dataclass(frozen=True)
+class Divide(Elementwise):
+    """a / b, rounded down if `floors`. Otherwise integers round toward zero."""
+
+    floors: bool
+
+    def result(self, *inputs: Tensor) -> Result:
+        a, b = inputs
+        expect_dtype(b, (a.dtype,))
+        return broadcast_shape(a, b), a.dtype
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PRelu(Elementwise):
+    """With X = x - zero point: above(X) where X >= 0, and below(X * (slope - its zero point)) elsewhere."""
+
+    zero_points: tuple[int, int]
+    above: Requantizer
+    below: Requantizer
+
+    def result(self, *inputs: Tensor) -> Result:
+        return broadcast_shape(*inputs), self.above.dtype
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BatchMatMul(Op):
+    """requantize((a - zero point) @ (b - zero point)), whose leading axes broadcast."""
+
+    zero_points: tuple[int, int]
+    requantizer: Requantizer
+
+    def result(self, *inputs: Tensor) -> Result:
+        a, b = inputs
+        if a.shape[-1] != b.shape[-2]:
+            raise InvalidValueError(f"expected matrices that multiply, got shapes {a.shape} and {b.shape}")
+        batch = broadcast_shape(*(Tensor(x.name, x.shape[:-2], x.dtype) for x in inputs))
+        return (*batch, a.shape[-2], b.shape[-1]), self.requantizer.dtype
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Int16Softmax(Op):
+    """e = exponentials[row maximum - x], times the entry of `reciprocals` for the leading bits of the sum of e."""
+
+    exponentials: Array
+    reciprocals: Array
+
+    def result(self, *inputs: Tensor) -> Result:
+        (x,) = inputs
+        expect_dtype(x, (INT16,))
+        _expect_rows(x)
+        return x.shape, INT16
+
+
+@dataclass(frozen=True)
+class GatherNd(Op):
+    """The last axis of the indices holds a position on the leading axes of the values."""
+
+    def result(self, *inputs: Tensor) -> Result:
+        x, indices = inputs
+        expect_dtype(indices, (INT32, INT64))
+        if not indices.shape or not 1 <= indices.shape[-1] <= len(x.shape):
+            raise InvalidValueError(f"{indices.name!r}: expected positions in shape {x.shape}, got {indices.shape}")
+        return (*indices.shape[:-1], *x.shape[indices.shape[-1] :]), x.dtype
+
+
+def _expect_rows(x: Tensor) -> None:
+    if not x.shape or not x.shape[-1]:
+        raise InvalidValueError(f"{x.name!r}: expected a last axis to normalize, got shape {x.shape}")

@@ -1,0 +1,130 @@
+"""Operators with one input. On quantized values each is a table."""
+
+import math
+
+import numpy as np
+
+from qconv.arithmetic.activation import ACTIVATIONS, activation_bounds
+from qconv.arithmetic.requantizer import Requantizer
+from qconv.arithmetic.rescale import DOUBLE, SHORT, split_multipliers
+from qconv.arithmetic.rounding import Array, round_float, shift_right, type_range
+from qconv.errors import InvalidValueError
+from qconv.graph.ops.base import expect_dtype
+from qconv.graph.ops.general import Ufunc
+from qconv.graph.ops.tflite_only import FloatActivation
+from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT8, INT16, INT32, INT64
+from qconv.lower.tflite import fixed_point
+from qconv.lower.tflite.step import Step, lowers, quantization_of
+from qconv.lower.tflite.tables import all_values, centered_values, finish_table, scale_ratio, times_q8
+
+_EXACT_FUNCTIONS = {
+    "ABS": "absolute",
+    "CEIL": "ceil",
+    "FLOOR": "floor",
+    "NEG": "negative",
+    "ROUND": "rint",
+    "SQRT": "sqrt",
+    "SQUARE": "square",
+}
+
+
+@lowers(*_EXACT_FUNCTIONS)
+def _plain_function(step: Step) -> None:
+    expect_dtype(step.x, (FLOAT32, INT32, INT64) if step.node.kind in ("ABS", "NEG") else (FLOAT32,))
+    step.finish(Ufunc(_EXACT_FUNCTIONS[step.node.kind]), step.x)
+
+
+@lowers("RELU", "RELU6", "RELU_N1_TO_1")
+def _relu(step: Step) -> None:
+    activation = step.node.kind.lower()
+    if step.x.dtype == FLOAT32:
+        step.finish(FloatActivation("clip", ACTIVATIONS[activation]), step.x)
+        return
+    x, y = quantization_of(step.x), quantization_of(step.y)
+    if activation == "relu6" and not step.rules.relu6_rescales:
+        bounds = activation_bounds(activation, x.scale, x.zero_point, step.x.dtype, "half-away")
+        finish_table(step, np.clip(all_values(step.x.dtype), *bounds))
+    else:
+        finish_table(step, step.requantizer(DOUBLE, x.scale / y.scale, activation).apply(centered_values(step)))
+
+
+@lowers("LEAKY_RELU")
+def _leaky_relu(step: Step) -> None:
+    if not math.isfinite(alpha := step.option("alpha", 0.0)):
+        raise InvalidValueError(f"alpha: expected a finite number, got {alpha}")
+    if step.x.dtype == FLOAT32:
+        step.finish(FloatActivation("leaky_relu", (alpha,)), step.x)
+        return
+    x, y, values = quantization_of(step.x), quantization_of(step.y), centered_values(step)
+    if (rule := step.rules.leaky_relu) is None:
+        above, below = times_q8(values, scale_ratio(step)), times_q8(values, scale_ratio(step) * np.float32(alpha))
+    else:
+        above, below = (
+            Requantizer.of(rule, rule.real_multipliers(x.scale, slope, y.scale), 0, INT32).apply(values).astype(INT64)
+            for slope in (1, abs(alpha))
+        )
+        below = -below if alpha < 0 else below
+    finish_table(step, np.where(values >= 0, above, below) + y.zero_point)
+
+
+@lowers("HARD_SWISH")
+def _hard_swish(step: Step) -> None:
+    if step.x.dtype == FLOAT32:
+        step.fidelity = "inexact"
+        step.finish(FloatActivation("hard_swish"), step.x)
+        return
+    expect_dtype(step.x, BYTE_TYPES)
+    fine, fine_scale = centered_values(step) << 7, np.float32(quantization_of(step.x).scale) / np.float32(128)
+    y = quantization_of(step.y)
+    output_factor, output_shift = _short_multiplier(fine_scale / np.float32(y.scale))
+    gate_factor, gate_shift = _short_multiplier(fine_scale / np.float32(3 / 32768))
+    if output_shift > 0:
+        raise InvalidValueError(f"scales: expected input / output below 128, got {scale_ratio(step)}")
+    # The gate is x / 3 in Q0.15, saturated, then mapped from -1..1 to 0..1.
+    gate = np.clip(fine << min(max(gate_shift - 1, 0), 16), *type_range(INT16))
+    gate = shift_right(gate * gate_factor, 15, "half-up")
+    gate = np.clip(gate * 2, *type_range(INT16)) if gate_shift > 0 else shift_right(gate, -gate_shift, "half-away")
+    product = shift_right(((gate + 2**15) >> 1) * shift_right(fine * output_factor, 15, "half-up"), 15, "truncate")
+    finish_table(step, (shift_right(product, -output_shift, "half-away") + y.zero_point).astype(INT16))
+
+
+def _short_multiplier(real: np.float32) -> tuple[int, int]:
+    requantizer = Requantizer.of(SHORT, real, 0, INT16)
+    return int(requantizer.fixed_point()[1][0]), int(requantizer.shifts[0])
+
+
+@lowers("LOGISTIC", "TANH")
+def _sigmoid(step: Step) -> None:
+    if step.x.dtype == FLOAT32:
+        step.fidelity = "inexact"
+        step.finish(FloatActivation(step.node.kind.lower()), step.x)
+        return
+    is_tanh, y, method = step.node.kind == "TANH", quantization_of(step.y), step.rules.sigmoid
+    values, scale = centered_values(step), quantization_of(step.x).scale
+    if step.x.dtype == INT16:
+        finish_table(step, _interpolated_sigmoid(values, scale, is_tanh))
+    elif method == "fixed-point" and step.x.dtype == INT8:
+        finish_table(step, _fixed_point_sigmoid(values, scale, is_tanh))
+    else:
+        real = values.astype(np.float32) * np.float32(scale)
+        if is_tanh:
+            real = np.tanh(real.astype(np.float64))
+        else:
+            real = 1 / (1 + (np.exp(-real.astype(np.float64)) if method == "float64" else fixed_point.exp32(-real)))
+        steps = real.astype(np.float32) * (np.float32(1) / np.float32(y.scale))
+        finish_table(step, round_float(steps, "half-even" if method == "float64" else "half-away") + y.zero_point)
+
+
+def _fixed_point_sigmoid(values: Array, scale: float, is_tanh: bool) -> Array:
+    """The output's scale is taken to be the standard one, whatever the file says."""
+    radius = fixed_point.input_radius(4, int(split_multipliers(scale * 2.0**27)[1]))
+    a = Requantizer.of(DOUBLE, scale * 2.0**27, 0, INT32).apply(values).astype(INT64)
+    if is_tanh:
+        inside = shift_right(fixed_point.tanh(a), 24, "half-away")
+    else:
+        inside = shift_right(fixed_point.logistic(a), 23, "half-away") - 128
+    return np.select([values <= -radius, values >= radius], [-128, 127], inside)
+
+
+def _interpolated_sigmoid(values: Array, scale: float, is_tanh: bool) -> Array:
+    raise NotImplementedError

@@ -1,0 +1,33 @@
+"""Helpers for operators that become a table with an entry for every input value."""
+
+import numpy as np
+
+from qconv.arithmetic.rounding import Array, DType, saturate, type_range
+from qconv.graph.ops.elementwise import Lookup
+from qconv.lower.tflite.step import Step, quantization_of
+
+
+def all_values(dtype: DType) -> Array:
+    low, high = type_range(dtype)
+    return np.arange(low, high + 1, dtype=np.int64)
+
+
+def centered_values(step: Step) -> Array:
+    """Every value of the input, less its zero point."""
+    zero_point = quantization_of(step.x).zero_point
+    return all_values(step.x.dtype) - zero_point
+
+
+def finish_table(step: Step, table: Array) -> None:
+    quantization_of(step.y)
+    step.finish(Lookup(table=saturate(table, step.y.dtype)), step.x)
+
+
+def times_q8(values: Array, factor: np.float32) -> Array:
+    """`values` times a factor with eight fraction bits, rounded half up."""
+    return (values * int(np.rint(factor * 256)) + 128) >> 8
+
+
+def scale_ratio(step: Step) -> np.float32:
+    """input scale / output scale in float32."""
+    return np.float32(quantization_of(step.x).scale) / np.float32(quantization_of(step.y).scale)
