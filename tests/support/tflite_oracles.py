@@ -1,0 +1,155 @@
+"""TFLite Micro and LiteRT as oracles. They abort on some models, so they run in a child process that is restarted.
+
+    run("xnnpack", content, [x]).outputs                      # a list, in the file's order
+    run("tflite-micro", content, [x], trace=True).tensors     # every computed tensor, by its name in the file
+
+A test that calls `run` is skipped where that runtime is not installed.
+"""
+
+import atexit
+import importlib.util
+import os
+import pickle
+import subprocess
+import sys
+from typing import NamedTuple
+
+import numpy as np
+
+RUNTIMES = ("tflite-micro", "litert-reference", "litert-builtin", "xnnpack")
+"""Each is named after the profile that imitates it."""
+
+
+class RefusedError(Exception):
+    """The runtime would not load or run the model, or crashed on it."""
+
+
+class Observed(NamedTuple):
+    outputs: list
+    tensors: dict
+    delegated: bool
+    """Whether XNNPACK took any node."""
+
+
+def require(runtime):
+    import pytest
+
+    package = "tflite_micro" if runtime == "tflite-micro" else "ai_edge_litert"
+    if importlib.util.find_spec(package) is None:
+        pytest.skip(f"{package} is not installed")
+    if runtime in ("litert-builtin", "xnnpack") and not np._core._multiarray_umath.__cpu_features__.get("AVX2"):
+        pytest.skip(f"the {runtime} profile stands for x86-64 with AVX2")
+
+
+_children = []
+
+
+def run(runtime, content, inputs, trace=False):
+    require(runtime)
+    if not _children:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        _children.append(subprocess.Popen([sys.executable, __file__], **pipes))
+    child = _children[0]
+    pickle.dump((runtime, bytes(content), [np.array(x, order="C") for x in inputs], trace), child.stdin)
+    child.stdin.flush()
+    try:
+        answer = pickle.load(child.stdout)
+    except EOFError:
+        _stop()
+        raise RefusedError(f"{runtime} crashed with status {child.returncode}") from None
+    if isinstance(answer, str):
+        raise RefusedError(f"{runtime}: {answer}")
+    return Observed(*answer)
+
+
+@atexit.register
+def _stop():
+    while _children:
+        _children.pop().communicate()
+
+
+def _run_micro(content, inputs, indices):
+    from tflite_micro.python.tflite_micro.runtime import Interpreter, InterpreterConfig
+
+    graph = _graph(content)
+    arena = 2**20 + len(content) + sum(8 * int(np.prod(graph.Tensors(i).ShapeAsNumpy())) for i in _computed(graph))
+    interpreter = Interpreter.from_bytes(content, None, arena, InterpreterConfig.kPreserveAllTensors)
+    for index, x in enumerate(inputs):
+        interpreter.set_input(x, index)
+    interpreter.invoke()
+    outputs = [interpreter.get_output(index) for index in range(graph.OutputsLength())]
+    return outputs, [np.array(interpreter.GetTensor(index, 0)["tensor_data"]) for index in indices], False
+
+
+def _run_litert(runtime, content, inputs, indices):
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    resolver = {
+        "litert-reference": OpResolverType.BUILTIN_REF,
+        "litert-builtin": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        "xnnpack": OpResolverType.AUTO,
+    }[runtime]
+    interpreter = Interpreter(
+        model_content=content,
+        num_threads=1,
+        experimental_op_resolver_type=resolver,
+        experimental_preserve_all_tensors=bool(indices),
+    )
+    for details, x in zip(interpreter.get_input_details(), inputs, strict=True):
+        if tuple(details["shape"]) != x.shape:
+            interpreter.resize_tensor_input(details["index"], x.shape)
+    interpreter.allocate_tensors()
+    for details, x in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(details["index"], x)
+    interpreter.invoke()
+    outputs = [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
+    delegated = any(details["op_name"] == "DELEGATE" for details in interpreter._get_ops_details())
+    return outputs, [interpreter.get_tensor(index) for index in indices], delegated
+
+
+def _graph(content):
+    import tflite
+
+    return tflite.Model.GetRootAs(content, 0).Subgraphs(0)
+
+
+def _computed(graph):
+    written = (graph.Operators(index).OutputsAsNumpy() for index in range(graph.OperatorsLength()))
+    return np.concatenate([graph.InputsAsNumpy(), *written]).tolist()
+
+
+def _with_biases_on_axis_zero(content):
+    """LiteRT refuses the files that give a bias its filter's axis. Mending that changes no arithmetic."""
+    mended = bytearray(content)
+    graph = _graph(mended)
+    for tensor in map(graph.Tensors, range(graph.TensorsLength())):
+        if tensor.ShapeLength() == 1 and (quantization := tensor.Quantization()) and quantization.QuantizedDimension():
+            mended[quantization._tab.Pos + quantization._tab.Offset(16)] = 0
+    return bytes(mended)
+
+
+def _answer(runtime, content, inputs, trace):
+    graph = _graph(content)
+    indices = _computed(graph) if trace else []
+    if runtime == "tflite-micro":
+        outputs, tensors, delegated = _run_micro(content, inputs, indices)
+    else:
+        outputs, tensors, delegated = _run_litert(runtime, _with_biases_on_axis_zero(content), inputs, indices)
+    names = [(graph.Tensors(index).Name() or b"").decode() for index in indices]
+    return outputs, dict(zip(names, tensors, strict=True)), delegated
+
+
+def _serve():
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # the runtimes print
+    while sys.stdin.buffer.peek(1):
+        try:
+            answer = _answer(*pickle.load(sys.stdin.buffer))
+        except (RuntimeError, ValueError) as error:
+            answer = str(error)
+        pickle.dump(answer, answers)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    _serve()
