@@ -40,7 +40,7 @@ def enum(name, member):
     return getattr(getattr(getattr(circle, name), name), member)
 
 
-def table(name, **fields):
+def table(name, /, **fields):
     """A schema object, such as table("Buffer", data=...)."""
     made = getattr(getattr(circle, name), f"{name}T")()
     for field, value in fields.items():
