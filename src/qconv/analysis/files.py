@@ -20,9 +20,9 @@ PathLike: TypeAlias = str | os.PathLike[str]
 def write_file(path: PathLike, content: str | bytes) -> None:
     """Create or replace a file. Text is written as UTF-8."""
     with _staged(path) as (draft, target):
-        draft.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
         if target.exists() and not target.is_file():
             raise FileError(f"cannot write {os.fspath(path)!r}: it exists and is not a regular file")
+        draft.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
         draft.replace(target)
 
 
@@ -34,7 +34,7 @@ def new_folder(path: PathLike) -> Iterator[Path]:
             raise FileError(f"cannot write {os.fspath(path)!r}: it exists and is not an empty folder")
         draft.mkdir()
         yield draft
-        if target.exists():
+        if draft.parent == target:
             # The folder itself stays, because it may be a mount point or someone's working directory.
             for entry in list(draft.iterdir()):
                 shutil.move(entry, target)
@@ -54,12 +54,12 @@ def save_npz(file: Path | BinaryIO, arrays: Mapping[str, Array]) -> None:
 
 @contextmanager
 def _staged(path: PathLike) -> Iterator[tuple[Path, Path]]:
-    """An unused path beside the target, which is cleared away afterwards, and the target with its links followed."""
+    """An unused path in or beside the target, cleared away afterwards, and the target with its links followed."""
     draft = None
     try:
         target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.parent / f".qconv-{secrets.token_hex(8)}"
+        draft = (target if target.is_dir() else target.parent) / f".qconv-{secrets.token_hex(8)}"
         yield draft, target
     except QConvError:
         raise

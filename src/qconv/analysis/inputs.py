@@ -21,6 +21,7 @@ from qconv.formats import read_bytes
 
 _NUMPY_MAGIC = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".json", ".h", ".c", ".cc")
+_LISTED_NUMBERS = re.compile(rb"\s*+-?[0-9.]++([\s,;]++-?[0-9.]++){3,}+[\s,;]*+")
 _NUMBERED_LINE = re.compile(r"(\d{1,6})[\s:,;]+(.+)", re.ASCII)
 
 
@@ -74,7 +75,7 @@ def _decode(
         return Input(arrays, "; ".join(_describe(arrays[info.name], info) for info in model.inputs))
     if suffix in (".npy", ".npz"):
         raise InvalidValueError(f"expected a NumPy file, but it starts with {content[:8]!r}")
-    if suffix in _TEXT_SUFFIXES:
+    if suffix in _TEXT_SUFFIXES or _LISTED_NUMBERS.fullmatch(content):
         raise InvalidValueError("expected .npy, .npz, an image or raw bytes, found text: convert it with numpy.save")
     info = _only_input(model)
     array = _raw_array(content, info)

@@ -24,6 +24,9 @@ DIFFERENT, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx, .tflite or .circle file.")]
 InputArgument = Annotated[Path, typer.Argument(metavar="INPUT", help="An .npy or .npz file, an image, or raw bytes.")]
+OptionalInputArgument = Annotated[
+    Path | None, typer.Argument(metavar="[INPUT]", help="An input, to settle sizes that the model leaves open.")
+]
 MatchOption = Annotated[
     str | None,
     typer.Option(
@@ -84,10 +87,14 @@ def numbers(option: str, text: str | None) -> list[float] | None:
         raise InvalidValueError(f"{option}: expected numbers separated by commas, got {text!r}") from None
 
 
-def load_input(path: Path, model: "Model", mean: str | None, std: str | None) -> "Input":
+def load_input(path: Path, model: "Model", mean: str | None = None, std: str | None = None) -> "Input":
     from qconv.analysis.inputs import read_input
 
     return read_input(path, model, mean=numbers("--mean", mean), std=numbers("--std", std))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def safe(text: object) -> str:

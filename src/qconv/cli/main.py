@@ -6,7 +6,15 @@ from typing import Annotated
 
 import typer
 
+from qconv.cli.bench import bench
 from qconv.cli.common import guarded
+from qconv.cli.diff import diff
+from qconv.cli.explain import explain
+from qconv.cli.identify import identify
+from qconv.cli.inspect import inspect
+from qconv.cli.profiles import profiles
+from qconv.cli.run import run
+from qconv.cli.vectors import vectors
 from qconv.version import __version__
 
 # Help rendered by Rich would double the start-up time.
@@ -31,7 +39,7 @@ def _qconv(
     """
 
 
-for _command in ():
+for _command in (run, inspect, bench, profiles, diff, identify, explain, vectors):
     app.command()(guarded(_command))
 
 

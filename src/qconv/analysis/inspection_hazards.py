@@ -1,0 +1,64 @@
+"""What a convolution's weights allow its sums to do, over all inputs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qconv.arithmetic.catalog import PROFILES
+from qconv.arithmetic.rounding import INT32_MAX, INT32_MIN, Array, DType, type_range
+from qconv.graph.ops.conv import Conv, TransposedConv
+from qconv.lower.conv import clipped_pairs
+
+_CLIPPING = next(profile for profile in PROFILES.values() if profile.clips_pairs)
+
+
+def centered_weights(op: Conv) -> Array:
+    """The weights less their zero points, as int16."""
+    return op.weights.astype(np.int16) - op.weight_zero_points.astype(np.int16).reshape(
+        -1, *[1] * (op.weights.ndim - 1)
+    )
+
+
+def sum_bounds(op: Conv, input_dtype: DType, any_zero_point: bool = False) -> tuple[Array, Array]:
+    """The lowest and the highest exact sum, bias included, that each channel can reach with a whole window."""
+    low, high = type_range(input_dtype)
+    zero_points = (low, high) if any_zero_point else (op.input_zero_point,)
+    weights = centered_weights(op).reshape(op.output_channels, op.window.taps, -1)
+    sums = []
+    for taps in _taps_that_meet(op):
+        positive = np.maximum(weights[:, taps], 0).sum(axis=(1, 2), dtype=np.int64)
+        negative = np.minimum(weights[:, taps], 0).sum(axis=(1, 2), dtype=np.int64)
+        for a, b in ((low, high), (high, low)):
+            sums += [op.bias + positive * (a - zero) + negative * (b - zero) for zero in zero_points]
+    return np.min(sums, axis=0), np.max(sums, axis=0)
+
+
+def wrapping_channels(op: Conv, input_dtype: DType, any_zero_point: bool = False) -> int:
+    """How many channels have a sum that can leave a 32-bit accumulator."""
+    if op.wide:
+        return 0
+    lowest, highest = sum_bounds(op, input_dtype, any_zero_point)
+    return int(np.count_nonzero((lowest < INT32_MIN) | (highest > INT32_MAX)))
+
+
+def clipping_pairs(op: Conv, input_dtype: DType) -> int:
+    """How many pairs of weights can saturate the 16-bit lanes of ONNX Runtime's AVX2 kernels."""
+    order = clipped_pairs(_CLIPPING, op, input_dtype)
+    if order is None:
+        return 0
+    weights = op.weights.reshape(op.output_channels, op.window.taps, -1)
+    flat = (weights.swapaxes(1, 2) if order == "tap-fastest" else weights).reshape(op.output_channels, -1)
+    # Weights of opposite signs cannot clip, so a pair is at its extremes when both inputs are.
+    totals = flat[:, :-1:2].astype(np.int32) + flat[:, 1::2]
+    ends = [totals * end for end in type_range(input_dtype)]
+    return int(np.count_nonzero((np.minimum(*ends) < -(2**15)) | (np.maximum(*ends) >= 2**15)))
+
+
+def _taps_that_meet(op: Conv) -> list[list[int]]:
+    """The sets of taps that add into one output. A transposed convolution has one for each phase of its strides."""
+    window = op.window if isinstance(op, TransposedConv) else replace(op.window, strides=(1,) * op.window.rank)
+    phases: dict[tuple[int, ...], list[int]] = {}
+    for index, tap in enumerate(np.ndindex(window.kernel)):
+        phase = tuple(t * d % s for t, d, s in zip(tap, window.dilations, window.strides, strict=True))
+        phases.setdefault(phase, []).append(index)
+    return list(phases.values())

@@ -1,0 +1,80 @@
+"""Summarizes a model's outputs: their range and, for a classifier, its top classes."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from qconv.api.model import TensorInfo
+from qconv.arithmetic.rounding import Array, DType
+from qconv.errors import InvalidValueError
+from qconv.graph.tensor import Shape
+
+
+@dataclass(frozen=True)
+class RankedClass:
+    index: int
+    label: str | None
+    value: int | float
+    """As the output holds it."""
+    score: float
+    """Dequantized."""
+
+
+@dataclass(frozen=True)
+class OutputSummary:
+    name: str
+    shape: Shape
+    dtype: DType
+    sha256: str
+    min: float | None
+    mean: float | None
+    max: float | None
+    top: list[list[RankedClass]] | None
+    """For each sample, if the output is a vector of scores."""
+
+
+def summarize(
+    infos: Sequence[TensorInfo], results: Sequence[Array], labels: Sequence[str] | None, top: int
+) -> list[OutputSummary]:
+    counts = [_class_count(y) for y in results]
+    if labels is not None and len(labels) not in counts:
+        raise InvalidValueError(_mismatch(len(labels), [count for count in counts if count]))
+    summaries = []
+    for info, y, count in zip(infos, results, counts, strict=True):
+        names = labels if labels is not None and len(labels) == count else None
+        ranked = [_ranked(info, scores, names, top) for scores in y.reshape(-1, count)] if count else None
+        with np.errstate(all="ignore"):
+            low, mean, high = (
+                (y.min().item(), y.mean(dtype=np.float64).item(), y.max().item()) if y.size else [None] * 3
+            )
+        digest = hashlib.sha256(y.tobytes()).hexdigest()
+        summaries.append(OutputSummary(info.name, y.shape, y.dtype, digest, low, mean, high, ranked))
+    return summaries
+
+
+def _class_count(y: Array) -> int | None:
+    """The length of the one axis past the batch, if the values can be scores: wide integers are indices."""
+    sample = y.shape[1:] if y.ndim > 1 else y.shape
+    count = math.prod(sample)
+    scores = y.dtype.kind == "f" or (y.dtype.kind in "iu" and y.dtype.itemsize <= 2)
+    return count if scores and count > 1 and count in sample else None
+
+
+def _ranked(info: TensorInfo, values: Array, labels: Sequence[str] | None, top: int) -> list[RankedClass]:
+    scores = (values.astype(np.float64) - (info.zero_point or 0)) * (info.scale or 1)
+    order = np.argsort(-scores, kind="stable")[:top].tolist()
+    return [RankedClass(i, labels[i] if labels else None, values[i].item(), scores[i].item()) for i in order]
+
+
+def _mismatch(found: int, counts: list[int]) -> str:
+    if not counts:
+        return "labels: the model has no output with one score for each class"
+    message = f"labels: expected {' or '.join(map(str, dict.fromkeys(counts)))} names, one a line; found {found}"
+    if found + 1 in counts:
+        return f"{message}: if class 0 is a background class, add a first line for it"
+    return (
+        f"{message}: remove the first line if it is a heading or a background class" if found - 1 in counts else message
+    )

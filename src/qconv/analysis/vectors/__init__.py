@@ -1,0 +1,103 @@
+"""Test vectors for people who write kernels or RTL. docs/vectors.md describes the files."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from qconv.analysis.files import PathLike, new_folder
+from qconv.analysis.inspection import positions
+from qconv.analysis.names import find_tensor
+from qconv.analysis.vectors.case import Case
+from qconv.analysis.vectors.corners import corner_cases
+from qconv.analysis.vectors.render import write_case, write_testbenches
+from qconv.api.feeds import Inputs, fit
+from qconv.api.model import Model, session_of
+from qconv.arithmetic.rounding import Array
+from qconv.errors import InvalidTypeError, InvalidValueError
+from qconv.graph.lowered import Graph, Node
+from qconv.graph.ops.conv import Conv
+from qconv.reference import run_graph
+from qconv.reference.windows import to_channels_last
+from qconv.version import __version__
+
+FORMAT_VERSION = 1
+
+
+def write_vectors(
+    model: Model, x: Inputs, folder: PathLike, *, corners: bool = False, layers: Sequence[str] | None = None
+) -> dict[str, Any]:
+    """Write test vectors for the model's convolutions on one sample, under its profile, and return their manifest.
+
+    `folder` must be absent or empty. `layers` picks layers by their output tensors, as a name or "#index".
+    """
+    if not isinstance(model, Model):
+        raise InvalidTypeError(f"model: expected the result of qconv.load, got {type(model).__name__}")
+    session = session_of(model)
+    feeds = fit(session.source, x)
+    if feeds.samples not in (None, 1):
+        raise InvalidValueError(f"input: expected one sample, got a stack of {feeds.samples}")
+    graph = session.graph(feeds)
+    nodes = _chosen(graph, layers)
+    cases, traced = [], graph.traced
+    with new_folder(folder) as draft:
+        read = list(dict.fromkeys(name for _, node in nodes.values() for name in node.inputs))
+        given = dict(zip(session.source.inputs, feeds.sample(0).arrays, strict=True))
+        values = dict(zip(read, run_graph(graph, given, read), strict=True))
+        for name, (position, node) in nodes.items():
+            layer = _layer(node, *(values[name] for name in node.inputs))
+            origin = {"index": position, "tensor": traced[position], "operator": node.kind, "fidelity": node.fidelity}
+            for case in (layer, *(corner_cases(layer) if corners else ())):
+                cases.append(_write(draft, name, origin, case))
+        manifest = {
+            "format": "qconv-vectors",
+            "version": FORMAT_VERSION,
+            "generator": f"qconv {__version__}",
+            "profile": model.profile.name,
+            "cases": cases,
+        }
+        write_testbenches(draft, manifest)
+    return manifest
+
+
+def _chosen(graph: Graph, layers: Sequence[str] | None) -> dict[str, tuple[int, Node]]:
+    """The convolutions to write and their positions, by folder name. No text from the model goes into that name."""
+    nodes, repeats = {}, Counter[int]()
+    for position, node in zip(positions(graph), graph.nodes, strict=True):
+        if isinstance(node.op, Conv) and graph.tensors[node.inputs[0]].size:
+            repeats[position] += 1
+            part = f"_part{repeats[position]}" if repeats[position] > 1 else ""
+            nodes[f"layer{position:03}{part}"] = position, node
+    if not nodes:
+        raise InvalidValueError("the model has no integer convolution or fully connected layer to write vectors for")
+    if not layers:
+        return nodes
+    wanted = {
+        graph.traced.index(find_tensor(graph, text)) for text in ([layers] if isinstance(layers, str) else layers)
+    }
+    if others := wanted - repeats.keys():
+        choices = ", ".join(f"#{position}" for position in repeats)
+        raise InvalidValueError(f"layers: expected a convolution's output, one of {choices}; got #{min(others)}")
+    return {name: (position, node) for name, (position, node) in nodes.items() if position in wanted}
+
+
+def _layer(node: Node, x: Array, zero_point: Array | None = None) -> Case:
+    op = node.op
+    assert isinstance(op, Conv)
+    known = op.input_zero_point if zero_point is None else zero_point.item()
+    return Case("layer", replace(op, channels_last=True, input_zero_point=known), to_channels_last(x, op.channels_last))
+
+
+def _write(folder: Path, layer: str, origin: dict[str, Any], case: Case) -> dict[str, Any]:
+    name = layer if case.purpose == "layer" else f"{layer}_{case.purpose}"
+    arrays = case.arrays()
+    entry = {
+        "name": name,
+        "purpose": case.purpose,
+        **origin,
+        **{key: list(value) if isinstance(value, tuple) else value for key, value in case.parameters().items()},
+        "arrays": {key: {"dtype": array.dtype.name, "shape": list(array.shape)} for key, array in arrays.items()},
+    }
+    write_case(folder / name, entry, arrays)
+    return entry

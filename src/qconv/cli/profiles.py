@@ -1,0 +1,48 @@
+"""`qconv profiles`."""
+
+from typing import Annotated
+
+import typer
+
+from qconv.cli import common
+from qconv.cli.common import print_json, print_table, say
+
+
+def profiles(
+    name: Annotated[str | None, typer.Argument(metavar="[PROFILE]", help="Show every rule of this one.")] = None,
+    json: common.JsonOption = False,
+) -> None:
+    """List the runtimes that --match can imitate, and their rules."""
+    from qconv.arithmetic.catalog import PROFILES, profile
+    from qconv.arithmetic.rescale import Rescale
+
+    chosen = list(PROFILES.values()) if name is None else [profile(name)]
+    records = [
+        {
+            **{key: getattr(each, key) for key in ("name", "runtime", "version", "cpu", "family", "fidelity")},
+            "activation_bounds": each.activation_bounds,
+            "clips_pairs": each.clips_pairs,
+            "rules": {kind: rule for kind, rule in vars(each).items() if isinstance(rule, Rescale)},
+        }
+        for each in chosen
+    ]
+    if json:
+        print_json({"profiles": records})
+        return
+    for each, record in zip(chosen, records, strict=True):
+        if each is not chosen[0]:
+            say()
+        say(f"{each.name}: {each.runtime}", "bold")
+        evidence = "verified against the runtime" if each.fidelity == "verified" else "taken from its source"
+        say(f"  version {each.version}, {each.cpu} CPU, {evidence}")
+        if name is None:
+            say(f"  {each.conv.describe()}{'; pairs clip at 16 bits' * each.clips_pairs}")
+        else:
+            say()
+            rows = [(kind, rule.describe()) for kind, rule in record["rules"].items()]
+            rows.append(("activation bounds", each.activation_bounds))
+            rows.append(("pairs of products", "clip at 16 bits" if each.clips_pairs else "exact"))
+            print_table(["", ""], rows)
+    if name is None:
+        say()
+        say("The rules above are for convolutions. `qconv profiles PROFILE` shows the rest.")

@@ -1,0 +1,107 @@
+"""`qconv run`."""
+
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from qconv.cli import common
+from qconv.cli.common import print_json, print_table, say
+from qconv.errors import InvalidValueError
+
+if TYPE_CHECKING:
+    from qconv.arithmetic.rounding import Array
+
+_SAMPLES_SHOWN = 20
+
+
+def run(
+    model: common.ModelArgument,
+    input: common.InputArgument,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Save the outputs as .npz, or the only one as .npy."),
+    ] = None,
+    labels: Annotated[
+        Path | None, typer.Option("--labels", metavar="FILE", help="Class names, one a line or as JSON.")
+    ] = None,
+    top: Annotated[int, typer.Option("--top", metavar="N", min=1, help="How many classes to list.")] = 5,
+    mean: common.MeanOption = None,
+    std: common.StdOption = None,
+    match: common.MatchOption = None,
+    threads: common.ThreadsOption = None,
+    engine: common.EngineOption = "native",
+    json: common.JsonOption = False,
+) -> None:
+    """Run a model and print its top classes or a summary.
+
+    An image is resized to the model and, unless you give --mean and --std, scaled to the range that the model was
+    quantized for. The output says what was done.
+    """
+    from qconv.analysis.inputs import read_labels
+    from qconv.analysis.inspection_outputs import summarize
+    from qconv.api.model import load
+
+    loaded = load(model, match, threads, engine=engine)
+    if output is not None:
+        _check_destination(output, len(loaded.outputs), [model, input, *filter(None, [labels])])
+    arrays, preprocessing = common.load_input(input, loaded, mean, std)
+    names = None if labels is None else read_labels(labels)
+    results = loaded.run(arrays)
+    summaries = summarize(loaded.outputs, results, names, top)
+    if output is not None:
+        _save(output, {info.name: y for info, y in zip(loaded.outputs, results, strict=True)})
+    if json:
+        print_json({"profile": loaded.profile.name, "preprocessing": preprocessing, "outputs": summaries})
+        return
+    print_table(["", ""], [["Profile", loaded.profile.name], ["Input", preprocessing]])
+    for summary in summaries:
+        say()
+        say(f"{summary.name}: {summary.dtype} {list(summary.shape)}", "bold")
+        if summary.top:
+            _print_classes(summary.top, names is not None)
+        elif summary.min is not None:
+            say(f"min {summary.min:.6g}, mean {summary.mean:.6g}, max {summary.max:.6g}")
+    if output is not None:
+        say()
+        say(f"Wrote {output}")
+
+
+def _print_classes(samples: list[list[Any]], labelled: bool) -> None:
+    stacked = len(samples) > 1
+    listed = [(index, best[0]) for index, best in enumerate(samples)] if stacked else [(0, c) for c in samples[0]]
+    quantized = isinstance(listed[0][1].value, int)
+    columns = {">Sample": stacked, ">Class": True, ">Value": quantized, ">Score": True, "Label": labelled}
+    shown = listed[:_SAMPLES_SHOWN] if stacked else listed
+    rows = ((index, c.index, c.value, f"{c.score:.4f}", c.label) for index, c in shown)
+    print_table(
+        [heading for heading, wanted in columns.items() if wanted],
+        ([cell for cell, wanted in zip(row, columns.values(), strict=True) if wanted] for row in rows),
+    )
+    if len(listed) > len(shown):
+        say(f"and {len(listed) - len(shown):,} more samples: --json lists them all")
+
+
+def _check_destination(output: Path, count: int, sources: list[Path]) -> None:
+    from os.path import realpath
+
+    if output.suffix == ".npy" and count != 1:
+        raise InvalidValueError(f"--output: an .npy file holds one array and the model has {count} outputs: use .npz")
+    if output.suffix not in (".npy", ".npz"):
+        raise InvalidValueError(f"--output: expected a name that ends in .npz or .npy, got {str(output)!r}")
+    if realpath(output) in map(realpath, sources):
+        raise InvalidValueError(f"--output: {str(output)!r} is also an input, and would be lost")
+
+
+def _save(output: Path, results: "dict[str, Array]") -> None:
+    import numpy as np
+
+    from qconv.analysis.files import save_npz, write_file
+
+    content = io.BytesIO()
+    if output.suffix == ".npy":
+        np.save(content, next(iter(results.values())))
+    else:
+        save_npz(content, results)
+    write_file(output, content.getvalue())
