@@ -160,7 +160,7 @@ class _Reader:
         options = self._class(name)()
         options.Init(table.Bytes, table.Pos)
         attributes = {}
-        for field, getter in _option_getters(type(options)).items():
+        for field, getter in _option_getters(self._class(name)).items():
             value = getattr(options, getter)()
             if getter.endswith("AsNumpy"):
                 value = tuple(self._vector(value).tolist())

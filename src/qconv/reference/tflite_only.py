@@ -1,13 +1,30 @@
 """Operators that only TFLite and Circle files have."""
 
+import math
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 
 from qconv.arithmetic.rounding import Array, shift_right, wrap_int32
 from qconv.errors import InvalidValueError
-from qconv.graph.ops.tflite_only import BatchMatMul, Divide, FloatActivation, GatherNd, Int16Softmax, PRelu
+from qconv.graph.ops.tflite_only import (
+    BatchMatMul,
+    Bilinear,
+    Divide,
+    FixedPointBilinear,
+    FloatActivation,
+    FloatBilinear,
+    GatherNd,
+    Int16Softmax,
+    PlainAveragePool,
+    PlainReduce,
+    PRelu,
+    Requantize,
+    Tailed,
+)
 from qconv.reference.engine import compute
+from qconv.reference.windows import taps
 
 
 def _softmax(x: Array, beta: float) -> Array:
@@ -15,13 +32,24 @@ def _softmax(x: Array, beta: float) -> Array:
     return e / e.sum(axis=-1, keepdims=True)
 
 
+def _in_float64(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """Rounded from float64, a result does not depend on this machine's float32 routines."""
+    return lambda x: function(x.astype(np.float64))
+
+
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "clip": np.clip,
+    "elu": _in_float64(lambda x: np.where(x < 0, np.expm1(x), x)),
+    "exp": _in_float64(np.exp),
+    "gelu": _in_float64(lambda x: x / 2 * np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2))),
+    "gelu_by_tanh": _in_float64(lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))),
     "hard_swish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
     "leaky_relu": lambda x, slope: np.where(x > 0, x, x * slope),
-    "logistic": lambda x: 1 / (1 + np.exp(-x.astype(np.float64))),
+    "log": _in_float64(np.log),
+    "logistic": _in_float64(lambda x: 1 / (1 + np.exp(-x))),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
     "softmax": _softmax,
-    "tanh": lambda x: np.tanh(x.astype(np.float64)),
+    "tanh": _in_float64(np.tanh),
 }
 
 
@@ -37,6 +65,18 @@ def _divide(op: Divide, a: Array, b: Array) -> Array:
     if not b.all():
         raise InvalidValueError("division: expected integer divisors other than 0")
     return a // b if op.floors else (a - np.fmod(a, b)) // b
+
+
+@compute.register
+def _requantize(op: Requantize, x: Array) -> Array:
+    return op.requantizer.apply(x).reshape(x.shape)
+
+
+@compute.register
+def _tailed(op: Tailed, *inputs: Array) -> Array:
+    body = compute(op.body, *inputs)
+    in_body = np.arange(body.size).reshape(body.shape) % op.run < op.run - op.run % op.vector_width
+    return np.where(in_body, body, compute(op.tail, *inputs))
 
 
 @compute.register
@@ -58,6 +98,38 @@ def _int16_softmax(op: Int16Softmax, x: Array) -> Array:
     bits = np.frexp(total)[1].astype(np.int64)
     fraction = np.clip(shift_right(total << 17, bits, "half-up") - 2**16, 0, 2**16 - 1)
     return np.clip(shift_right(e * op.reciprocals[fraction], bits - 1, "half-up"), 0, 32767).astype(np.int16)
+
+
+@compute.register
+def _plain_reduce(op: PlainReduce, x: Array) -> Array:
+    return np.asarray(getattr(np, op.function)(x, axis=op.axes, keepdims=op.keep_axes)).astype(x.dtype)
+
+
+@compute.register
+def _plain_average_pool(op: PlainAveragePool, x: Array) -> Array:
+    return reduce(np.add, taps(x, op.window, 0)) / reduce(np.add, taps(np.ones_like(x[..., :1]), op.window, 0))
+
+
+def _corners(op: Bilinear, x: Array, one: int) -> list[tuple[Array, Array, Array]]:
+    """The values, row weights and column weights of the four neighbours, row by row."""
+    rows, columns = (((axis.first, one - axis.weight), (axis.second, axis.weight)) for axis in (op.rows, op.columns))
+    return [(x[:, i[:, None], j], u[:, None, None], v[:, None]) for i, u in rows for j, v in columns]
+
+
+@compute.register
+def _fixed_point_bilinear(op: FixedPointBilinear, x: Array) -> Array:
+    total = sum(values * (u * v) for values, u, v in _corners(op, x, 1 << op.bits))
+    return shift_right(total, 2 * op.bits, op.rounding).astype(x.dtype)
+
+
+@compute.register
+def _float_bilinear(op: FloatBilinear, x: Array) -> Array:
+    corners = _corners(op, x, 1)
+    if op.weights_first:
+        total = reduce(np.add, (values * (u * v) for values, u, v in corners))
+    else:
+        total = reduce(np.add, (values * u * v for values, u, v in corners[::2] + corners[1::2]))
+    return total if x.dtype.kind == "f" else (total + np.float32(0.5)).astype(x.dtype)
 
 
 @compute.register

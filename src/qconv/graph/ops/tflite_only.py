@@ -1,13 +1,15 @@
 """Operators that only TFLite and Circle files have. The reference engine runs them."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.rounding import Array, Rounding
 from qconv.errors import InvalidValueError
-from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_dtype
+from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_axes, expect_dtype
 from qconv.graph.ops.elementwise import Elementwise
 from qconv.graph.tensor import FLOAT32, INT16, INT32, INT64, Tensor
+from qconv.graph.window import Window
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,29 @@ class Divide(Elementwise):
         a, b = inputs
         expect_dtype(b, (a.dtype,))
         return broadcast_shape(a, b), a.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Requantize(Elementwise):
+    requantizer: Requantizer
+
+    def result(self, *inputs: Tensor) -> Result:
+        (x,) = inputs
+        expect_dtype(x, (INT32,))
+        return x.shape, self.requantizer.dtype
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Tailed(Op):
+    """The flat output is cut into runs. `body` gives the whole vectors of each run, and `tail` the rest."""
+
+    body: Op
+    tail: Op
+    run: int
+    vector_width: int
+
+    def result(self, *inputs: Tensor) -> Result:
+        return self.body.result(*inputs)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,6 +101,74 @@ class Int16Softmax(Op):
         expect_dtype(x, (INT16,))
         _expect_rows(x)
         return x.shape, INT16
+
+
+@dataclass(frozen=True)
+class PlainReduce(Op):
+    """NumPy's "max", "min", "sum", "mean" or "prod" over `axes`, on values that need no rescale."""
+
+    function: str
+    axes: tuple[int, ...]
+    keep_axes: bool
+
+    def result(self, *inputs: Tensor) -> Result:
+        (x,) = inputs
+        expect_axes(x, *self.axes)
+        if not all(x.shape[axis] for axis in self.axes):
+            raise InvalidValueError(f"{x.name!r}: expected values along axes {self.axes}, got shape {x.shape}")
+        sizes = [(1 if axis in self.axes else size, axis) for axis, size in enumerate(x.shape)]
+        return tuple(size for size, axis in sizes if self.keep_axes or axis not in self.axes), x.dtype
+
+
+@dataclass(frozen=True)
+class PlainAveragePool(Op):
+    """The mean of the floats inside a channels-last image, added in row-major order."""
+
+    window: Window
+
+    def result(self, *inputs: Tensor) -> Result:
+        (x,) = inputs
+        expect_dtype(x, (FLOAT32,))
+        return (x.shape[0], *self.window.output_size(x.shape[1:-1]), x.shape[-1]), FLOAT32
+
+
+class Neighbours(NamedTuple):
+    """For each output index on one axis: the two input indices it lies between, and the weight of the second."""
+
+    first: Array
+    second: Array
+    weight: Array
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Bilinear(Op):
+    """The weighted sum of four neighbours in a channels-last image."""
+
+    rows: Neighbours
+    columns: Neighbours
+
+    def result(self, *inputs: Tensor) -> Result:
+        (x,) = inputs
+        return (x.shape[0], len(self.rows.first), len(self.columns.first), x.shape[3]), x.dtype
+
+    def keeps_samples_apart(self, *inputs: Tensor) -> bool:
+        return True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FixedPointBilinear(Bilinear):
+    """Weights have `bits` fraction bits, and the sum is rounded once."""
+
+    bits: int
+    rounding: Rounding
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FloatBilinear(Bilinear):
+    """In float32. An integer result is the sum plus a half, truncated."""
+
+    weights_first: bool
+    """Whether the two weights are multiplied first and the neighbours added by row, rather than by column."""
 
 
 @dataclass(frozen=True)

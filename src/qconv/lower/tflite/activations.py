@@ -16,6 +16,7 @@ from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT8, INT16, INT32, INT64
 from qconv.lower.tflite import fixed_point
 from qconv.lower.tflite.step import Step, lowers, quantization_of
 from qconv.lower.tflite.tables import all_values, centered_values, finish_table, scale_ratio, times_q8
+from qconv.reference import run_op
 
 _EXACT_FUNCTIONS = {
     "ABS": "absolute",
@@ -26,12 +27,47 @@ _EXACT_FUNCTIONS = {
     "SQRT": "sqrt",
     "SQUARE": "square",
 }
+# The knots of the runtimes' int16 logistic that lie one above the rounded curve, to centre the error of their chords.
+_RAISED_KNOTS = (
+    4, 8, 12, 14, 15, 16, 17, 19, 20, 21, 22, 25, 27, 28, 29, 30, 31, 33, 34, 35, 37, 39, 40, 41, 43, 44, 45, 46,
+    49, 50, 54, 62, 63, 64, 66, 82, 86, 93, 100, 103, 112, 116, 135, 255,
+)  # fmt: skip
 
 
 @lowers(*_EXACT_FUNCTIONS)
 def _plain_function(step: Step) -> None:
+    if step.node.kind == "ABS" and step.x.quantization:
+        ratio = float(scale_ratio(step))
+        finish_table(step, step.requantizer(DOUBLE, ratio).apply(np.abs(centered_values(step))))
+        return
     expect_dtype(step.x, (FLOAT32, INT32, INT64) if step.node.kind in ("ABS", "NEG") else (FLOAT32,))
+    if step.node.kind == "SQRT" and not step.rules.exact_square_root:
+        step.fidelity = "inexact"
     step.finish(Ufunc(_EXACT_FUNCTIONS[step.node.kind]), step.x)
+
+
+@lowers("ELU", "EXP", "GELU", "LOG", "RSQRT")
+def _smooth_function(step: Step) -> None:
+    op = FloatActivation("gelu_by_tanh" if step.option("approximate") else step.node.kind.lower())
+    if step.x.dtype == FLOAT32 or step.node.kind in ("LOG", "RSQRT"):
+        step.fidelity = "inexact"
+        step.finish(op, step.x)
+        return
+    expect_dtype(step.x, BYTE_TYPES)
+    _finish_quantized(step, run_op(op, _real_values(step)))
+
+
+def _real_values(step: Step) -> Array:
+    return centered_values(step).astype(np.float32) * np.float32(quantization_of(step.x).scale)
+
+
+def _finish_quantized(step: Step, real: Array) -> None:
+    y = quantization_of(step.y)
+    steps = real.astype(np.float32) * (np.float32(1) / np.float32(y.scale))
+    if step.rules.sigmoid == "float64":
+        finish_table(step, np.rint(steps + np.float32(y.zero_point)))
+    else:
+        finish_table(step, round_float(steps, "half-away") + y.zero_point)
 
 
 @lowers("RELU", "RELU6", "RELU_N1_TO_1")
@@ -99,20 +135,16 @@ def _sigmoid(step: Step) -> None:
         step.fidelity = "inexact"
         step.finish(FloatActivation(step.node.kind.lower()), step.x)
         return
-    is_tanh, y, method = step.node.kind == "TANH", quantization_of(step.y), step.rules.sigmoid
+    is_tanh, method = step.node.kind == "TANH", step.rules.sigmoid
     values, scale = centered_values(step), quantization_of(step.x).scale
     if step.x.dtype == INT16:
         finish_table(step, _interpolated_sigmoid(values, scale, is_tanh))
     elif method == "fixed-point" and step.x.dtype == INT8:
         finish_table(step, _fixed_point_sigmoid(values, scale, is_tanh))
+    elif is_tanh or method == "float64":
+        _finish_quantized(step, run_op(FloatActivation(step.node.kind.lower()), _real_values(step)))
     else:
-        real = values.astype(np.float32) * np.float32(scale)
-        if is_tanh:
-            real = np.tanh(real.astype(np.float64))
-        else:
-            real = 1 / (1 + (np.exp(-real.astype(np.float64)) if method == "float64" else fixed_point.exp32(-real)))
-        steps = real.astype(np.float32) * (np.float32(1) / np.float32(y.scale))
-        finish_table(step, round_float(steps, "half-even" if method == "float64" else "half-away") + y.zero_point)
+        _finish_quantized(step, 1 / (1 + fixed_point.exp32(-_real_values(step))))
 
 
 def _fixed_point_sigmoid(values: Array, scale: float, is_tanh: bool) -> Array:
@@ -127,4 +159,18 @@ def _fixed_point_sigmoid(values: Array, scale: float, is_tanh: bool) -> Array:
 
 
 def _interpolated_sigmoid(values: Array, scale: float, is_tanh: bool) -> Array:
-    raise NotImplementedError
+    """Chords between the knots of the logistic curve, whose upper half also gives tanh. The result is Q0.15."""
+    exponent = round(math.log2(scale))
+    if abs(math.log2(scale) - exponent) < 1e-3 and exponent in ((-12, -11) if is_tanh else (-12,)):
+        scale = 2.0**exponent
+    shift = next((shift for shift in range(31) if scale * 3 * 4096 * 2**shift > 32767 / 2), 31)
+    a = shift_right(values * int(min(scale * 3 * 4096 * 2**shift, 2**31)), shift, "half-up")
+    bits = 8 if is_tanh else 9
+    knot, offset = np.minimum(np.abs(a) >> bits, 255), np.abs(a) & ((1 << bits) - 1)
+    knots = np.rint(65536 / (1 + np.exp(-np.arange(257) / 24))).astype(INT64)
+    knots[list(_RAISED_KNOTS)] += 1
+    upper = (knots[knot] << bits) + offset * np.diff(knots)[knot]
+    if is_tanh:
+        return np.sign(a) * shift_right(np.where(knot < 255, upper, 0xFFFF << 8) - 2**23, 8, "half-up")
+    upper = shift_right(np.where(knot < 255, upper, 0x7FFF << 10), 10, "half-up")
+    return np.where(a >= 0, upper, 2**15 - upper)

@@ -1,7 +1,5 @@
 """Operators that pick values by position."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from qconv.arithmetic.rounding import Array
@@ -13,10 +11,10 @@ from qconv.graph.tensor import INT64
 from qconv.lower.tflite.step import Step, axis_index, lowers
 
 
-def finish_picking(step: Step, picks: Sequence[Array]) -> None:
-    """The input at these indices of each leading axis."""
+def finish_picking(step: Step, picks: dict[int, Array]) -> None:
+    """The input at these indices of each axis."""
     x = step.x
-    moved = [axis for axis, pick in enumerate(picks) if not np.array_equal(pick, np.arange(x.shape[axis]))]
+    moved = [axis for axis, pick in picks.items() if len(pick) != x.shape[axis] or (np.diff(pick) != 1).any()]
     for axis in moved[:-1]:
         x = step.inner(Gather(axis), x, step.constant(picks[axis], INT64))
     if moved:
@@ -93,12 +91,15 @@ def _mirror_pad(step: Step) -> None:
         min(pair) < 0 or max(pair) > size - (mode == "reflect") for pair, size in zip(amounts, shape, strict=True)
     ):
         raise InvalidValueError(f"expected pads that mirror shape {shape}, got {mode!r} with {amounts.tolist()}")
-    finish_picking(step, [np.pad(np.arange(size), pair, mode) for pair, size in zip(amounts, shape, strict=True)])
+    step.expect_output(tuple(size + int(sum(pair)) for size, pair in zip(shape, amounts, strict=True)), step.x.dtype)
+    padded = [axis for axis, pair in enumerate(amounts) if pair.any()]
+    finish_picking(step, {axis: np.pad(np.arange(shape[axis]), amounts[axis], mode) for axis in padded})
 
 
 @lowers("TILE", inputs=2)
 def _tile(step: Step) -> None:
-    x = step.x
-    shape = tuple(size * count for size, count in zip(x.shape, step.integers(1, len(x.shape)), strict=True))
-    step.builder.limits.check_tensor(step.y.name, shape, INT64.itemsize)
-    finish_picking(step, [np.arange(tiled) % max(size, 1) for tiled, size in zip(shape, x.shape, strict=True)])
+    shape = step.x.shape
+    tiled = tuple(size * count for size, count in zip(shape, step.integers(1, len(shape)), strict=True))
+    step.expect_output(tiled, step.x.dtype)
+    grown = [axis for axis, size in enumerate(shape) if tiled[axis] != size]
+    finish_picking(step, {axis: np.arange(tiled[axis]) % shape[axis] for axis in grown})

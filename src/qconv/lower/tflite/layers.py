@@ -10,7 +10,7 @@ from qconv.graph.ops.base import expect_dtype
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.ops.movement import Reshape, Transpose
 from qconv.graph.ops.tflite_only import BatchMatMul
-from qconv.graph.tensor import BYTE_TYPES, INT16, INT32, INT64, Tensor
+from qconv.graph.tensor import BYTE_TYPES, INT8, INT16, INT32, INT64, UINT8, Tensor
 from qconv.graph.window import Window
 from qconv.lower.conv import LayerKind, quantized_conv
 from qconv.lower.tflite.step import Step, lowers, quantization_of
@@ -127,10 +127,20 @@ def _layer(
         raise InvalidValueError(f"{stored.name!r}: expected scales along axis {channel_axis}, got axis {filters.axis}")
     if bias is not None:
         expect_dtype(bias, (INT32, INT64) if x.dtype == INT16 else (INT32,))
+    zero_points = filters.zero_points
+    if zero_points.any() and weights.dtype == INT8 and (kind != "fully_connected" or not filters.per_tensor):
+        step.fidelity = "borrowed"  # TFLite's kernels refuse or ignore them, and Circle's format allows them
+        if step.source.format == "tflite" and step.profile.family == "tflite":
+            step.builder.remarks.append(f"Like the runtime, qconv ignores the zero points of int8 {stored.name!r}.")
+            zero_points = np.zeros(1, INT64)
+    elif weights.dtype != (UINT8 if x.dtype == UINT8 else INT8) or (x.dtype == UINT8 and not filters.per_tensor):
+        step.fidelity = "borrowed"
     narrow = bias.dtype == INT32 if bias is not None else step.option("quantized_bias_type") == "int32"
+    if x.dtype == INT16 and narrow and kind == "depthwise":  # LiteRT refuses this, and TFLite Micro misreads the bias
+        step.fidelity = "borrowed"
     op = (TransposedConv if kind == "transposed" else Conv)(
         weights=weights,
-        weight_zero_points=np.broadcast_to(filters.zero_points, channels),
+        weight_zero_points=np.broadcast_to(zero_points, channels),
         bias=np.zeros(channels, INT64) if bias is None else step.builder.value(bias).reshape(-1).astype(INT64),
         input_zero_point=quantization_of(x).zero_point,
         window=window,

@@ -9,17 +9,21 @@ import numpy as np
 from qconv.arithmetic.activation import ACTIVATIONS, activation_bounds
 from qconv.arithmetic.profile import Fidelity, Profile
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rescale import Rescale
+from qconv.arithmetic.rescale import SINGLE, Rescale
 from qconv.arithmetic.rounding import Array, DType
 from qconv.arithmetic.tflite_rules import TfliteRules
 from qconv.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from qconv.graph.ops.base import Op, expect_dtype
+from qconv.graph.ops.tflite_only import FloatActivation
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
 from qconv.graph.tensor import BYTE_TYPES, INT16, INT32, INT64, Quantization, Tensor
 from qconv.graph.window import Window
 from qconv.lower.builder import Builder
 
 QUANTIZED_TYPES = (*BYTE_TYPES, INT16)
+UNSCALED = Requantizer.of(SINGLE, 1, 0, INT32)
+"""Leaves int32 values as they are."""
+_DATA_INPUTS = {"SPLIT": 1, "TRANSPOSE_CONV": 2}
 
 
 def quantization_of(tensor: Tensor | SourceTensor) -> Quantization:
@@ -61,6 +65,11 @@ class Step:
     @property
     def x(self) -> Tensor:
         return self.input(0)
+
+    @property
+    def data(self) -> Tensor:
+        """The input that holds the values, which is not the first for every operator."""
+        return self.input(_DATA_INPUTS.get(self.node.kind, 0))
 
     @property
     def y(self) -> SourceTensor:
@@ -129,14 +138,26 @@ class Step:
         return self.builder.emit(op, inputs, None, quantization or inputs[0].quantization, self._fidelity())
 
     def finish(self, op: Op, *inputs: Tensor, output: int = 0) -> None:
-        """The node that writes an output, which must have the type and shape that the file declares."""
+        """The node that writes an output."""
+        declared = self.expect_output(*op.result(*inputs), output)
+        self.builder.emit(op, inputs, declared.name, declared.quantization, self._fidelity())
+
+    def expect_output(self, shape: tuple[int, ...], dtype: DType, output: int = 0) -> SourceTensor:
+        """Raise unless an output of this shape and type is within the limits, and is what the file declares."""
         declared = self.source.tensors[self.node.outputs[output]]
-        shape, dtype = op.result(*inputs)
+        self.builder.limits.check_tensor(declared.name, shape, dtype.itemsize)
         if dtype != declared.dtype:
             raise InvalidTypeError(f"{declared.name!r} is declared as {declared.dtype}, but comes out as {dtype}")
         if not self._agrees(declared, shape):
             raise InvalidValueError(f"{declared.name!r} is declared with shape {declared.shape}, but comes out {shape}")
-        self.builder.emit(op, inputs, declared.name, declared.quantization, self._fidelity())
+        return declared
+
+    def finish_plain(self, op: Op, *inputs: Tensor) -> None:
+        """`finish` for floats and plain integers, whose fused activation is a node of its own."""
+        if self.activation == "none":
+            self.finish(op, *inputs)
+        else:
+            self.finish(FloatActivation("clip", ACTIVATIONS[self.activation]), self.inner(op, *inputs))
 
     def _agrees(self, declared: SourceTensor, shape: tuple[int, ...]) -> bool:
         if declared.shape is None:
@@ -147,8 +168,7 @@ class Step:
         return len(shape) == len(declared.shape) and all(size in (None, found) for size, found in sizes)
 
     def _fidelity(self) -> Fidelity | None:
-        kind, dtype = self.node.kind, self.input(2 if self.node.kind == "TRANSPOSE_CONV" else 0).dtype
-        lacking = not {kind, f"{kind} {dtype}", str(dtype)}.isdisjoint(self.rules.lacks)
+        lacking = not {self.node.kind, f"{self.node.kind} {self.data.dtype}"}.isdisjoint(self.rules.lacks)
         return self.fidelity or ("borrowed" if lacking else None)
 
 
