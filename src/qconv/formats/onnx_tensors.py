@@ -1,0 +1,69 @@
+"""ONNX's element types and stored tensors."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, numpy_helper
+
+from qconv.arithmetic.rounding import Array, DType
+from qconv.errors import FileError, InvalidValueError, UnsupportedError
+from qconv.graph.limits import Limits
+
+_DTYPES: dict[int, DType] = {
+    TensorProto.BOOL: np.dtype(np.bool_),
+    TensorProto.INT8: np.dtype(np.int8),
+    TensorProto.UINT8: np.dtype(np.uint8),
+    TensorProto.INT16: np.dtype(np.int16),
+    TensorProto.UINT16: np.dtype(np.uint16),
+    TensorProto.INT32: np.dtype(np.int32),
+    TensorProto.UINT32: np.dtype(np.uint32),
+    TensorProto.INT64: np.dtype(np.int64),
+    TensorProto.UINT64: np.dtype(np.uint64),
+    TensorProto.FLOAT16: np.dtype(np.float16),
+    TensorProto.FLOAT: np.dtype(np.float32),
+    TensorProto.DOUBLE: np.dtype(np.float64),
+}
+
+
+def element_type(code: int, what: str) -> DType:
+    if code not in _DTYPES:
+        name = TensorProto.DataType.Name(code) if code in TensorProto.DataType.values() else code
+        raise UnsupportedError(f"{what}: expected booleans, or integers or floats of 8 to 64 bits, found type {name}")
+    return _DTYPES[code]
+
+
+def read_tensor(tensor: TensorProto, name: str, folder: Path | None, limits: Limits) -> Array:
+    what, shape = f"tensor {name!r}", tuple(tensor.dims)
+    dtype = element_type(tensor.data_type, what)
+    limits.check_tensor(name, shape, dtype.itemsize)
+    if tensor.data_location == TensorProto.EXTERNAL:
+        return _read_external(tensor, what, folder, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+    try:
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError) as error:
+        raise InvalidValueError(f"{what}: its data disagrees with its shape {shape} of {dtype}: {error}") from None
+
+
+def _read_external(tensor: TensorProto, what: str, folder: Path | None, size: int) -> Array:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    what = f"{what} keeps its data in {location!r}"
+    if folder is None:
+        raise InvalidValueError(f"{what}: load the model from its path, not from bytes")
+    try:
+        path = (folder / location).resolve()
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
+    except (ValueError, TypeError, OSError, RuntimeError) as error:
+        raise InvalidValueError(f"{what}: expected a file name, an offset and a length: {error}") from None
+    if not path.is_relative_to(folder.resolve()):
+        raise InvalidValueError(f"{what}, which is outside the model's folder")
+    try:
+        if not path.is_file():
+            raise FileNotFoundError(0, "no such file beside the model")
+        available = path.stat().st_size
+        if length == size and 0 <= offset <= available - size:
+            return np.fromfile(path, np.uint8, size, offset=offset)
+    except OSError as error:
+        raise FileError(f"{what}, which cannot be read: {error.strerror}") from None
+    raise InvalidValueError(f"{what}: expected {size} bytes, found {length} at offset {offset} of {available}")

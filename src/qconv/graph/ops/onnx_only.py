@@ -1,0 +1,173 @@
+"""Operators that only ONNX files have: the float arithmetic that quantizers leave, and dynamic quantization."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from qconv.arithmetic.requantizer import Requantizer
+from qconv.arithmetic.rounding import Array
+from qconv.errors import InvalidValueError
+from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_axes, expect_dtype
+from qconv.graph.ops.elementwise import Elementwise
+from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT32, Shape, Tensor
+from qconv.graph.window import Window
+
+BOOL = np.dtype(np.bool_)
+FLOAT_TYPES = (np.dtype(np.float16), FLOAT32, np.dtype(np.float64))
+
+CurveName: TypeAlias = Literal["erf", "logistic", "rational-logistic", "rational-tanh"]
+SumOrder: TypeAlias = Literal["numpy", "in-order", "four-lanes", "aligned-lanes", "fours"]
+
+
+@dataclass(frozen=True)
+class Curve(Elementwise):
+    """A function that NumPy lacks. The rational ones are ONNX Runtime's approximations."""
+
+    function: CurveName
+
+    def result(self, *inputs: Tensor) -> Result:
+        (x,) = inputs
+        expect_dtype(x, FLOAT_TYPES)
+        return x.shape, x.dtype
+
+
+@dataclass(frozen=True)
+class Compare(Elementwise):
+    """NumPy's comparison of this name."""
+
+    function: str
+
+    def result(self, *inputs: Tensor) -> Result:
+        a, b = inputs
+        expect_dtype(b, (a.dtype,))
+        return broadcast_shape(a, b), BOOL
+
+
+@dataclass(frozen=True)
+class Where(Elementwise):
+    def result(self, *inputs: Tensor) -> Result:
+        condition, a, b = inputs
+        expect_dtype(condition, (BOOL,))
+        expect_dtype(b, (a.dtype,))
+        return broadcast_shape(*inputs), a.dtype
+
+
+@dataclass(frozen=True)
+class Expand(Op):
+    shape: Shape
+
+    def result(self, *inputs: Tensor) -> Result:
+        (x,) = inputs
+        return broadcast_shape(x, Tensor("", self.shape, x.dtype)), x.dtype
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """NumPy's reduction of this name. Only a sum has an `order`."""
+
+    function: Literal["sum", "prod", "max", "min"]
+    axes: tuple[int, ...]
+    keep_axes: bool
+    order: SumOrder = "numpy"
+
+    def result(self, *inputs: Tensor) -> Result:
+        (x,) = inputs
+        expect_axes(x, *self.axes)
+        if not all(x.shape[axis] for axis in self.axes):
+            raise InvalidValueError(f"{x.name!r}: expected values along axes {self.axes}, got shape {x.shape}")
+        kept = (axis for axis in range(len(x.shape)) if self.keep_axes or axis not in self.axes)
+        return tuple(1 if axis in self.axes else x.shape[axis] for axis in kept), x.dtype
+
+    def keeps_samples_apart(self, *inputs: Tensor) -> bool:
+        return 0 not in self.axes and self.order != "aligned-lanes"
+
+
+@dataclass(frozen=True)
+class WindowSum(Op):
+    """The taps inside a channels-first image, added in row-major order."""
+
+    window: Window
+
+    def result(self, *inputs: Tensor) -> Result:
+        (x,) = inputs
+        expect_dtype(x, FLOAT_TYPES)
+        return x.shape[:2] + self.window.output_size(x.shape[2:]), x.dtype
+
+    def keeps_samples_apart(self, *inputs: Tensor) -> bool:
+        return True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FloatConv(Op):
+    """A channels-first convolution summed in float64. Weights lie as in `Conv`."""
+
+    weights: Array
+    window: Window
+    groups: int
+    transposed: bool
+
+    def result(self, *inputs: Tensor) -> Result:
+        (x,) = inputs
+        expect_dtype(x, FLOAT_TYPES)
+        if x.shape[1:2] != (channels := self.weights.shape[-1] * self.groups,):
+            raise InvalidValueError(f"{x.name!r}: expected {channels} channels on axis 1, got shape {x.shape}")
+        size = self.window.transposed_size if self.transposed else self.window.output_size
+        return (x.shape[0], len(self.weights), *size(x.shape[2:])), x.dtype
+
+    def keeps_samples_apart(self, *inputs: Tensor) -> bool:
+        return True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MatMul(Op):
+    """NumPy's matmul, summed in float64."""
+
+    def result(self, *inputs: Tensor) -> Result:
+        a, b = inputs[:2]
+        if not a.shape or not b.shape or a.shape[-1] != b.shape[-2:][0]:
+            raise InvalidValueError(f"expected matrices that can be multiplied, got shapes {a.shape} and {b.shape}")
+        batch = broadcast_shape(*(Tensor(x.name, x.shape[:-2], x.dtype) for x in (a, b)))
+        return batch + a.shape[-2:-1] + b.shape[1:][-1:], a.dtype
+
+    def keeps_samples_apart(self, *inputs: Tensor) -> bool:
+        a, b, *zero_points = inputs
+        return len(a.shape) > 1 and len(b.shape) <= 2 and all(x.data is not None for x in (b, *zero_points))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IntegerMatMul(MatMul):
+    """What `Conv` does for constant weights, for any two stacks of matrices. Inputs: a, b and their zero points."""
+
+    requantizer: Requantizer | None
+    clips_pairs: bool
+
+    def result(self, *inputs: Tensor) -> Result:
+        for x, zero_point in zip(inputs[:2], inputs[2:], strict=True):
+            expect_dtype(x, BYTE_TYPES)
+            expect_dtype(zero_point, (x.dtype,))
+            if broadcast_shape(x, zero_point) != x.shape:
+                raise InvalidValueError(f"{x.name!r}: zero points of shape {zero_point.shape} do not fit {x.shape}")
+        shape, _ = super().result(*inputs)
+        if self.requantizer and self.requantizer.multipliers.size not in (1, *inputs[1].shape[1:][-1:]):
+            raise InvalidValueError(f"scales: expected 1 or one for each column of shape {inputs[1].shape}")
+        return shape, self.requantizer.dtype if self.requantizer else INT32
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Interpolate(Op):
+    """A weighted sum of the corners around each output, the last axis fastest. An integer result is truncated."""
+
+    axes: tuple[int, ...]
+    indices: tuple[Array, ...]
+    weights: tuple[Array, ...]
+    """Like `indices`, [neighbour, output position] for each axis. Sums have the type of these."""
+
+    def result(self, *inputs: Tensor) -> Result:
+        (x,) = inputs
+        expect_axes(x, *self.axes)
+        sizes = {axis: indices.shape[1] for axis, indices in zip(self.axes, self.indices, strict=True)}
+        return tuple(sizes.get(axis, size) for axis, size in enumerate(x.shape)), x.dtype
+
+    def keeps_samples_apart(self, *inputs: Tensor) -> bool:
+        return 0 not in self.axes

@@ -1,0 +1,18 @@
+"""Follows which images ONNX Runtime holds channels-last. Its means, resizes and broadcast adds depend on that."""
+
+from qconv.graph.source import SourceNode
+from qconv.lower.onnx.call import MICROSOFT
+from qconv.lower.onnx.context import Context
+
+_NEED_THE_FILE_LAYOUT = {
+    *("Conv", "ConvInteger", "ConvTranspose", "FusedConv", "MatMul", "QLinearMatMul", "DynamicQuantizeLinear"),
+    *("BatchNormalization", "InstanceNormalization", "LRN"),
+    *("Reshape", "Transpose", "Gather", "DepthToSpace", "SpaceToDepth", "Expand"),
+}
+
+
+def track_layout(context: Context, node: SourceNode) -> None:
+    """An integer convolution marks its own output. From there the layout spreads through most operators."""
+    if node.kind.removeprefix(MICROSOFT) in _NEED_THE_FILE_LAYOUT or context.channels_last.isdisjoint(node.inputs):
+        return
+    context.channels_last.update(filter(None, node.outputs))
