@@ -6,6 +6,11 @@ from typing import TYPE_CHECKING
 from qconv.version import __version__
 
 if TYPE_CHECKING:
+    from qconv.analysis.dataset import DataSetDiff, diff_dataset
+    from qconv.analysis.diff import Diff, diff
+    from qconv.analysis.explain import Explanation, explain
+    from qconv.analysis.identify import Identification, identify
+    from qconv.analysis.vectors import write_vectors
     from qconv.api.model import Model, TensorInfo, load
     from qconv.api.onnx_operators import ConvInteger, LayerInfo, QLinearConv, conv_integer, qlinear_conv
     from qconv.api.tflite_operators import ConvParams, conv2d, conv_params, depthwise_conv2d
@@ -17,6 +22,11 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that `qconv --help` does not wait for NumPy.
 _MODULES = {
+    "analysis.dataset": ("DataSetDiff", "diff_dataset"),
+    "analysis.diff": ("Diff", "diff"),
+    "analysis.explain": ("Explanation", "explain"),
+    "analysis.identify": ("Identification", "identify"),
+    "analysis.vectors": ("write_vectors",),
     "api.model": ("Model", "TensorInfo", "load"),
     "api.onnx_operators": ("ConvInteger", "LayerInfo", "QLinearConv", "conv_integer", "qlinear_conv"),
     "api.tflite_operators": ("ConvParams", "conv2d", "conv_params", "depthwise_conv2d"),
@@ -30,6 +40,10 @@ _MODULES = {
 __all__ = [
     "ConvInteger",
     "ConvParams",
+    "DataSetDiff",
+    "Diff",
+    "Explanation",
+    "Identification",
     "LayerInfo",
     "Limits",
     "Model",
@@ -43,9 +57,14 @@ __all__ = [
     "conv_integer",
     "conv_params",
     "depthwise_conv2d",
+    "diff",
+    "diff_dataset",
+    "explain",
+    "identify",
     "load",
     "profile",
     "qlinear_conv",
+    "write_vectors",
 ]
 
 

@@ -1,0 +1,158 @@
+"""Finds the arithmetic that gives what a device gave: another profile's, another rounding, or a known mistake."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from qconv.analysis.causes import Cause, CauseKind, causes_between
+from qconv.analysis.dumps import Dump
+from qconv.analysis.gaps import differs
+from qconv.analysis.layers import Compute, Layer, Values, layers_of, work
+from qconv.analysis.mistakes import mistakes, other_rules, rearrangements
+from qconv.arithmetic.rounding import Array
+from qconv.graph.lowered import Graph, Node
+from qconv.graph.ops.base import Op
+from qconv.graph.ops.conv import Conv
+
+# A few seconds' worth. The first layer that differs is searched in full even if that takes more.
+SEARCH_BUDGET = 120_000_000
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Where two sides first part within a layer, and why."""
+
+    causes: list[tuple[Cause, Array]]
+    """Each with the values that it accounts for, in the output of `ours`."""
+    ours: Layer
+    theirs: Layer | Array
+    """The other side's arithmetic, or only its result."""
+    known: Values
+    profiles: tuple[str, ...] = ()
+    alternatives: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Guess:
+    layer: Layer
+    changes: dict[Node, Op | Compute]
+    kind: CauseKind | None = None
+    """None for another sound rule, whose causes follow from the rule itself."""
+    detail: str = ""
+
+
+def restorations(observed: Array) -> Iterator[tuple[CauseKind, str, Array]]:
+    """The ways in which a correct tensor may have been stored wrongly, each undone."""
+    for words, restored in rearrangements(observed):
+        yield "swapped-layout", f"the values are stored {words}", restored
+    if observed.dtype.kind in "iu" and observed.dtype.itemsize == 1:
+        flipped = (observed.view(np.uint8) ^ np.uint8(128)).view(observed.dtype)
+        yield "signedness", "every value is off by 128, as between int8 and uint8", flipped
+
+
+class Diagnoser:
+    def __init__(self, dump: Dump, rival_graphs: Callable[[], dict[str, Graph]]) -> None:
+        self._dump, self._rival_graphs = dump, rival_graphs
+        self._budget, self._is_first = SEARCH_BUDGET, True
+
+    @cached_property
+    def _rivals(self) -> dict[str, dict[str, Layer]]:
+        return {name: layers_of(graph, self._dump.tensors) for name, graph in self._rival_graphs().items()}
+
+    def diagnose(self, layer: Layer, known: Values) -> Finding:
+        """Why the dump does not hold what `layer` gives from `known`."""
+        in_full, self._is_first = self._is_first and len(layer.named) == 1, False
+        variants: dict[Hashable, tuple[Layer, list[str]]] = {layer.fingerprint(): (layer, [])}
+        for profile, layers in self._rivals.items():
+            if (rival := layers.get(layer.output)) and all(name in known for name in rival.inputs):
+                variants.setdefault(rival.fingerprint(), (rival, []))[1].append(profile)
+        results = [(rival, names, rival.values(known)) for rival, names in variants.values()]
+        ours = results[0][2]
+        if fitting := [(rival, names) for rival, names, values in results if self._fits(layer, values[layer.output])]:
+            profiles = tuple(name for _, names in fitting for name in names)
+            return replace(_parting(layer, ours, _Guess(fitting[0][0], {}), known), profiles=profiles)
+
+        observed = self._dump.against(layer.output, ours[layer.output])
+        for kind, detail, restored in restorations(observed):
+            if any(not differs(values[layer.output], restored).any() for _, _, values in results):
+                return _whole(kind, detail, layer, ours, observed)
+
+        complete = True
+        for rival, names, values in results:
+            fits, searched = self._search(rival, values, in_full)
+            complete &= searched
+            if fits:
+                if rival is not layer:
+                    fits = [replace(fit, detail=f"{fit.detail}, with the rounding of {names[0]}") for fit in fits]
+                others = list(dict.fromkeys(map(_summary, fits)))[1:]
+                return replace(_parting(layer, ours, fits[0], known), alternatives=tuple(others))
+        detail = "no profile, rounding rule or known mistake gives these values"
+        if not complete:
+            detail = "no profile gives these values, and the search for a mistake reached its limit"
+        if len(layer.named) > 1:
+            detail += f"; dump the {len(layer.named) - 1} tensor(s) before this one to narrow it down"
+        return _whole("unknown", detail, layer, ours, observed)
+
+    def _fits(self, layer: Layer, result: Array) -> bool:
+        return not differs(result, self._dump.against(layer.output, result)).any()
+
+    def _search(self, layer: Layer, values: Values, in_full: bool) -> tuple[list[_Guess], bool]:
+        """The guesses that fit, and whether all were tried."""
+        fits: list[_Guess] = []
+        for guess in _guesses(layer):
+            if self._budget < 0 and not in_full:
+                return fits, False
+            nodes = guess.layer.changed(guess.changes).nodes[layer.nodes.index(next(iter(guess.changes))) :]
+            self._budget -= work(layer.graph, layer.nodes[-len(nodes) :])
+            if self._fits(layer, Layer(layer.graph, nodes, tuple(values)).run(values)):
+                fits.append(guess)
+        return fits, True
+
+
+def _guesses(layer: Layer) -> Iterator[_Guess]:
+    """First each mistake wherever it can be made, as a faulty kernel would make it. Then in one node at a time."""
+    singles: list[_Guess] = []
+    everywhere: dict[Hashable, _Guess] = {}
+    for node in layer.nodes:
+        found: list[tuple[CauseKind | None, str, Op | Compute]] = [*mistakes(node.op)]
+        found += [(None, "", op) for op in other_rules(node.op)]
+        seen: Counter[Hashable] = Counter()
+        for kind, detail, op in found:
+            singles.append(_Guess(layer, {node: op}, kind, detail))
+            seen[key := (kind, re.sub(r"[-0-9]+", "", detail))] += 1
+            for scope in ("convolution", "layer") if isinstance(node.op, Conv) else ("layer",):
+                guess = _Guess(layer, {}, kind, f"{detail}, and likewise in each later {scope}")
+                everywhere.setdefault((scope, key, seen[key]), guess).changes[node] = op
+    distinct = {(*key[1:], *guess.changes): guess for key, guess in reversed(everywhere.items())}  # type: ignore[index]
+    yield from (guess for guess in reversed(distinct.values()) if len(guess.changes) > 1)
+    yield from singles
+
+
+def _summary(guess: _Guess) -> str:
+    """A guess in a few words. Guesses that differ only in their details read the same."""
+    graph, first = guess.layer.graph, next(iter(guess.changes))
+    named = next(node for node in graph.nodes[graph.nodes.index(first) :] if node.output in graph.traced)
+    return f"{guess.kind or 'another rounding rule'} at #{graph.traced.index(named.output)}"
+
+
+def _whole(kind: CauseKind, detail: str, layer: Layer, ours: Values, observed: Array) -> Finding:
+    where = differs(ours[layer.output], observed)
+    last = layer.ending_at(layer.output, {*layer.named, *layer.inputs})
+    return Finding([(Cause(kind, detail, int(where.sum())), where)], last, observed, ours)
+
+
+def _parting(layer: Layer, ours: Values, guess: _Guess, known: Values) -> Finding:
+    other = guess.layer.changed(guess.changes)
+    theirs = other.values(known)
+    shared = [name for name in layer.named if name in other.named]
+    origin = next(name for name in shared if differs(ours[name], theirs[name]).any())
+    known = {**known, **{name: ours[name] for name in shared}}
+    layer, other = layer.ending_at(origin, known), other.ending_at(origin, known)
+    if guess.kind is None:
+        return Finding(causes_between(layer, other, known, ours[origin], theirs[origin]), layer, other, known)
+    where = differs(ours[origin], theirs[origin])
+    return Finding([(Cause(guess.kind, guess.detail, int(where.sum())), where)], layer, other, known)

@@ -1,0 +1,216 @@
+"""Where two profiles, or a profile and a device, part on one input, and why."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from qconv.analysis.causes import Cause, causes_between
+from qconv.analysis.diagnosis import Diagnoser, Finding, restorations
+from qconv.analysis.dumps import Dump, Observed, read_dump
+from qconv.analysis.explain import Explanation
+from qconv.analysis.gaps import Gap, differs
+from qconv.analysis.layers import Layer, Opaque, SharedRuns, Values, layers_of
+from qconv.analysis.subject import (
+    AnyInput,
+    AnyModel,
+    Match,
+    as_model,
+    by_name,
+    labels_of,
+    named_graphs,
+    one_sample,
+    pair_of,
+    profiles_of,
+    remarks_of,
+    under,
+)
+from qconv.analysis.working import Working, working
+from qconv.api.model import session_of
+from qconv.arithmetic.rounding import Array
+from qconv.errors import InvalidValueError
+from qconv.graph.lowered import Graph
+
+OBSERVED = "observed"
+
+
+@dataclass(frozen=True)
+class LayerDiff:
+    tensor: str
+    position: int
+    """The N of `#N`."""
+    operator: str
+    shape: tuple[int, ...]
+    total: Gap
+    """Between the two sides' tensors."""
+    own: Gap
+    """What remains when both sides are fed the second side's input."""
+    inherited: Gap
+    """What the first side's arithmetic makes of the difference in the layer's input."""
+    causes: tuple[Cause, ...]
+    """Of the own difference, largest first."""
+    origin: str
+    """The tensor in which the causes arise: this one, or an earlier one that a dump leaves out."""
+    profiles: tuple[str, ...]
+    """For a dump, the profiles that give this tensor from the same input, if the chosen one does not."""
+    alternatives: tuple[str, ...]
+    """For a dump, other explanations that fit as well."""
+    own_mask: Array = field(repr=False, compare=False)
+    inherited_mask: Array = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Diff:
+    sides: tuple[str, str]
+    """Two profiles' names, or one and "observed"."""
+    first_difference: str | None
+    outputs: Gap | None
+    """Over the model's outputs, or None if a dump holds none."""
+    output_values: int
+    layers: tuple[LayerDiff, ...]
+    example: Explanation | None
+    """One differing value of the first difference, worked on both sides."""
+    remarks: tuple[str, ...]
+
+
+class _Compared(NamedTuple):
+    name: str
+    operator: str
+    recomputed: Array
+    """By the first side, from the second side's input."""
+    theirs: Array
+    finding: Finding | None
+
+
+def diff(
+    model: AnyModel, x: AnyInput, *, match: Match = None, observed: Observed | None = None, tensor: str | None = None
+) -> Diff:
+    """Compare the two profiles in `match` layer by layer, or one profile with the tensors `observed` on a device.
+
+    A profile that is left out is the model's. `tensor` says which tensor an unlabelled dump holds.
+    """
+    model = as_model(model)
+    session, feeds = session_of(model), one_sample(model, x)
+    runs = SharedRuns(by_name(session, feeds))
+    if observed is None:
+        if tensor is not None:
+            raise InvalidValueError("tensor: it says what a dump holds, so expected observed tensors too")
+        pair = pair_of(model, match)
+        (first, second), (graph, other) = labels_of(pair), (under(session, each).graph(feeds) for each in pair)
+        ours = runs.trace(graph)
+        compared = _between_profiles(graph, other, ours, runs.trace(other))
+        return _assembled((first, second), graph, ours, compared, Dump(), remarks_of([graph, other]))
+    if len(chosen := profiles_of(match) or [model.profile]) != 1:
+        raise InvalidValueError(f"match: expected one profile to compare the observed tensors with, got {len(chosen)}")
+    graph = under(session, chosen[0]).graph(feeds)
+    dump, ours = read_dump(observed, graph, tensor), runs.trace(graph)
+    compared = _against_dump(graph, ours, dump, Diagnoser(dump, lambda: named_graphs(session, feeds)[0]))
+    return _assembled((chosen[0].name, OBSERVED), graph, ours, compared, dump, [*dump.remarks, *graph.remarks])
+
+
+def _rerun(layer: Layer, known: Values, ours: Values) -> Array:
+    same_input = not any(differs(known[name], ours[name]).any() for name in layer.inputs)
+    return ours[layer.output] if same_input else layer.run(known)
+
+
+def _between_profiles(graph: Graph, other: Graph, ours: Values, theirs: Values) -> Iterator[_Compared]:
+    shared = {name for name in ours.keys() & theirs.keys() if ours[name].dtype == theirs[name].dtype}
+    their_layers = layers_of(other, shared)
+    for name, layer in layers_of(graph, shared).items():
+        rival, finding = their_layers[name], None
+        recomputed = theirs[name] if layer.fingerprint() == rival.fingerprint() else _rerun(layer, theirs, ours)
+        if differs(recomputed, theirs[name]).any():
+            finding = Finding(causes_between(layer, rival, theirs, recomputed, theirs[name]), layer, rival, theirs)
+        yield _Compared(name, layer.operator, recomputed, theirs[name], finding)
+
+
+def _against_dump(graph: Graph, ours: Values, dump: Dump, diagnoser: Diagnoser) -> Iterator[_Compared]:
+    known = {name: ours[name] for name in graph.inputs}
+    restored: dict[str, Array] = {}
+    for name in (name for name in graph.inputs if name in dump.tensors):
+        known[name] = dump.against(name, ours[name])
+        restored[name] = _restored(known[name], ours[name])
+        yield _Compared(name, "input", ours[name], known[name], _input_finding(graph, ours[name], known[name]))
+    for name, layer in layers_of(graph, dump.tensors).items():
+        seen, recomputed = known, _rerun(layer, known, ours)
+        if any(restored.get(each, known[each]) is not known[each] for each in layer.inputs):
+            # An input was stored wrongly, which may be the device's doing or only that of the code that dumped it.
+            second = layer.run(known | restored)
+            if _distance(dump.tensors[name], second) < _distance(dump.tensors[name], recomputed):
+                seen, recomputed = known | restored, second
+        observed = dump.against(name, recomputed)
+        finding = diagnoser.diagnose(layer, dict(seen)) if differs(recomputed, observed).any() else None
+        known[name], restored[name] = observed, _restored(observed, recomputed) if finding else observed
+        yield _Compared(name, layer.operator, recomputed, observed, finding)
+
+
+def _restored(observed: Array, expected: Array) -> Array:
+    """`observed` with a wrong layout or signedness undone, if that brings it far closer to `expected`."""
+    best = min(
+        (each for _, _, each in restorations(observed)), key=lambda x: differs(x, expected).sum(), default=observed
+    )
+    return best if 2 * differs(best, expected).sum() < differs(observed, expected).sum() else observed
+
+
+def _distance(observed: Array, expected: Array) -> int:
+    return int(differs(_restored(observed, expected), expected).sum())
+
+
+def _input_finding(graph: Graph, given: Array, observed: Array) -> Finding | None:
+    if not (where := differs(given, observed)).any():
+        return None
+    cause = Cause("different-input", "the device was not fed this input: check its preprocessing", int(where.sum()))
+    for kind, detail, restored in restorations(observed):
+        if not differs(given, restored).any():
+            cause = Cause(kind, detail, cause.values)
+    return Finding([(cause, where)], Layer(graph, (), ()), observed, {})
+
+
+def _assembled(
+    sides: tuple[str, str], graph: Graph, ours: Values, compared: Iterator[_Compared], dump: Dump, remarks: list[str]
+) -> Diff:
+    positions = {name: position for position, name in enumerate(graph.traced)}
+    layers: list[LayerDiff] = []
+    example = None
+    for name, operator, recomputed, theirs, finding in compared:
+        if finding and finding.ours.nodes and not any(layer.causes for layer in layers):
+            example = _example(sides, finding)
+        layer = LayerDiff(
+            tensor=name,
+            position=positions[name],
+            operator=operator,
+            shape=theirs.shape,
+            total=Gap.between(ours[name], dump.against(name, ours[name]) if name in dump.tensors else theirs),
+            own=Gap.between(recomputed, theirs),
+            inherited=Gap.between(ours[name], recomputed),
+            causes=tuple(cause for cause, _ in finding.causes) if finding else (),
+            origin=finding.ours.output if finding and finding.ours.nodes else name,
+            profiles=finding.profiles if finding else (),
+            alternatives=finding.alternatives if finding else (),
+            own_mask=differs(recomputed, theirs),
+            inherited_mask=differs(ours[name], recomputed),
+        )
+        layers.append(layer)
+    first = next((layer.tensor for layer in layers if layer.own.count), None)
+    final = [layer for layer in layers if layer.tensor in graph.outputs]
+    outputs = sum((layer.total for layer in final), Gap()) if final else None
+    values = sum(layer.own_mask.size for layer in final)
+    if inexact := next((node for node in graph.nodes if node.fidelity == "inexact"), None):
+        remarks.append(
+            f"{inexact.kind} node {inexact.name!r} works in floats, which a real runtime may round otherwise"
+        )
+    return Diff(sides, first, outputs, values, tuple(layers), example, tuple(remarks))
+
+
+def _example(sides: tuple[str, str], finding: Finding) -> Explanation:
+    where, theirs = finding.causes[0][1], finding.theirs
+    index = tuple(map(int, np.unravel_index(where.argmax(), where.shape)))
+    if isinstance(theirs, Layer) and not any(isinstance(node.op, Opaque) for node in theirs.nodes):
+        second = working(sides[1], theirs, finding.known, index)
+    else:
+        values = theirs.run(finding.known) if isinstance(theirs, Layer) else theirs
+        second = Working(sides[1], "", (), {"output": values[index].item()})
+    workings = working(sides[0], finding.ours, finding.known, index), second
+    layer = finding.ours
+    return Explanation(layer.output, layer.graph.traced.index(layer.output), index, layer.operator, workings)

@@ -1,0 +1,68 @@
+"""Turns the numbers of a dump into one tensor's values, whichever way the device wrote them."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from qconv.analysis.serial_log import Numbers
+from qconv.arithmetic.rounding import Array, type_range
+from qconv.errors import InvalidValueError
+from qconv.graph.tensor import Tensor
+
+
+def _is_bytes_of(tensor: Tensor, numbers: Numbers) -> bool:
+    values = numbers.values
+    if not numbers.is_hex or tensor.dtype.itemsize == 1:
+        return False
+    return values.dtype == np.uint8 or (values.size != tensor.size and bool(np.all((values >= 0) & (values < 256))))
+
+
+def expected_count(tensor: Tensor, numbers: Numbers) -> int:
+    return tensor.nbytes if _is_bytes_of(tensor, numbers) else tensor.size
+
+
+def fitted(where: str, tensor: Tensor, numbers: Numbers) -> Array:
+    values, as_bytes = numbers.values.reshape(-1), _is_bytes_of(tensor, numbers)
+    if values.size != (expected := expected_count(tensor, numbers)):
+        raise InvalidValueError(
+            f"{where}: expected {expected} {'bytes' if as_bytes else 'values'} for tensor {tensor.name!r} "
+            f"({tensor.dtype} {list(tensor.shape)}), found {values.size}"
+        )
+    if as_bytes:
+        values = values.astype(np.uint8).view(tensor.dtype.newbyteorder("<"))
+    elif tensor.dtype.kind == "f" and numbers.is_hex:
+        values = values.astype(f"u{tensor.dtype.itemsize}").view(tensor.dtype)
+    elif tensor.dtype.kind in "iu" and values.dtype != tensor.dtype:
+        values = _as_integers(f"{where}: tensor {tensor.name!r}", tensor, replace(numbers, values=values))
+    with np.errstate(over="ignore"):
+        return values.astype(tensor.dtype).reshape(tensor.shape)
+
+
+def _as_integers(where: str, tensor: Tensor, numbers: Numbers) -> Array:
+    values = numbers.values.astype(np.float64)
+    if not np.isfinite(values).all():
+        raise InvalidValueError(f"{where}: expected {tensor.dtype} values, found {values[~np.isfinite(values)][0]}")
+    if (fractions := values[values != np.rint(values)]).size:
+        values = _quantized(where, tensor, numbers, fractions[0])
+    low, high = type_range(tensor.dtype)
+    # printf("%x") widens a negative value to 32 bits, and a cast to the other signedness keeps the bits too.
+    values = np.where((values >= 2**32 + low) & (values < 2**32) & (high < 2**31), values - 2**32, values)
+    half = (high - low + 1) // 2
+    if values.size and not any(least <= values.min() and values.max() < least + 2 * half for least in (0, -half)):
+        stray = values[(values < low) | (values > high)][0]
+        raise InvalidValueError(f"{where}: expected {tensor.dtype} values from {low} to {high}, found {stray:.0f}")
+    return values.astype(np.int64)
+
+
+def _quantized(where: str, tensor: Tensor, numbers: Numbers, example: float) -> Array:
+    """The integers behind values that were dequantized before they were saved."""
+    if (quantization := tensor.quantization) and quantization.per_tensor and 0 < quantization.scale < math.inf:
+        steps = numbers.values.astype(np.float64) / quantization.scale
+        slack = 0.01 + (0 if numbers.slack is None else numbers.slack / quantization.scale)
+        if np.all(slack < 0.5) and np.all(np.abs(steps - np.rint(steps)) <= slack):
+            return np.rint(steps) + quantization.zero_point
+    raise InvalidValueError(
+        f"{where}: expected {tensor.dtype} values, or their exact dequantized form, found {example:g}: "
+        "dump the raw integers"
+    )

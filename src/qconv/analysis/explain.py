@@ -1,0 +1,67 @@
+"""One value, from its inputs to its byte, under one profile or several."""
+
+import re
+from dataclasses import dataclass
+
+from qconv.analysis.layers import SharedRuns, layers_of
+from qconv.analysis.names import find_tensor
+from qconv.analysis.subject import (
+    AnyInput,
+    AnyModel,
+    Match,
+    as_model,
+    by_name,
+    labels_of,
+    one_sample,
+    profiles_of,
+    under,
+)
+from qconv.analysis.working import Working, working
+from qconv.api.model import session_of
+from qconv.errors import InvalidTypeError, InvalidValueError
+from qconv.graph.lowered import Graph
+from qconv.graph.tensor import Shape
+
+
+@dataclass(frozen=True)
+class Explanation:
+    tensor: str
+    position: int
+    """The N of `#N`."""
+    index: tuple[int, ...]
+    operator: str
+    workings: tuple[Working, ...]
+    """One for each profile."""
+
+
+def explain(model: AnyModel, x: AnyInput, at: str, *, match: Match = None) -> Explanation:
+    """How each profile in `match`, by default the model's, computes `at`: "conv1[0,3,4,7]" or "#2[0,3,4,7]".
+
+    Each profile works on the inputs that its own earlier layers give it, so its value is the one in its trace.
+    """
+    model = as_model(model)
+    session, feeds, profiles = session_of(model), one_sample(model, x), profiles_of(match) or [model.profile]
+    graphs = [under(session, each).graph(feeds) for each in profiles]
+    name, index = _element(graphs[0], at)
+    runs, workings = SharedRuns(by_name(session, feeds)), []
+    for label, graph in zip(labels_of(profiles), graphs, strict=True):
+        if (layer := layers_of(graph, set(graph.traced)).get(name)) is None:
+            raise InvalidValueError(f"at: expected a tensor that a layer computes under {label}, got {name!r}")
+        workings.append(working(label, layer, runs.trace(graph), index))
+    return Explanation(name, graphs[0].traced.index(name), index, layer.operator, tuple(workings))  # type: ignore[union-attr]
+
+
+def _element(graph: Graph, at: str) -> tuple[str, Shape]:
+    if not isinstance(at, str):
+        raise InvalidTypeError(f"at: expected text such as '#1[0,2,3,4]', got {type(at).__name__}")
+    if not (found := re.fullmatch(r"(.*)\[([-0-9,\s]{0,200})\]\s*", at, re.DOTALL)):
+        raise InvalidValueError(f"at: expected a tensor and an index, such as '#1[0,2,3,4]', got {at!r}")
+    name = find_tensor(graph, found[1] if found[1] in graph.traced else found[1].strip())
+    shape, words = graph.tensors[name].shape, found[2].replace(",", " ").split()
+    if len(words) == len(shape) - 1 and shape[0] == 1:
+        words.insert(0, "0")
+    if len(words) != len(shape) or not all(
+        re.fullmatch(r"-?[0-9]+", word) and -size <= int(word) < size for word, size in zip(words, shape, strict=True)
+    ):
+        raise InvalidValueError(f"at: expected an index into {name!r} of shape {list(shape)}, got [{found[2]}]")
+    return name, tuple(int(word) % size for word, size in zip(words, shape, strict=True))

@@ -1,0 +1,104 @@
+"""Which profiles give the tensors that were observed on a device."""
+
+from dataclasses import dataclass
+
+from qconv.analysis.dumps import Observed, read_dump
+from qconv.analysis.gaps import Gap
+from qconv.analysis.layers import SharedRuns
+from qconv.analysis.probe import Probe, find_probe, identical_groups
+from qconv.analysis.subject import (
+    AnyInput,
+    AnyModel,
+    Match,
+    as_model,
+    by_name,
+    feeds_of,
+    labels_of,
+    named_graphs,
+    profiles_of,
+    remarks_of,
+    under,
+)
+from qconv.api.model import session_of
+
+
+@dataclass(frozen=True)
+class Candidate:
+    profile: str
+    gap: Gap
+    """Between what the profile gives and all that was observed."""
+    first_difference: str | None
+    borrowed: bool
+    """Whether the runtime cannot load this file format, so that the profile only lends its rules."""
+
+
+@dataclass(frozen=True)
+class Identification:
+    matches: tuple[str, ...]
+    candidates: tuple[Candidate, ...]
+    """Every profile tried, nearest first."""
+    tensors: tuple[str, ...]
+    """The observed tensors."""
+    values: int
+    """How many values they hold."""
+    identical: tuple[tuple[str, ...], ...]
+    """Groups of matches with the same arithmetic for this model, which no input can tell apart."""
+    probe: Probe | None
+    remarks: tuple[str, ...]
+
+
+def identify(
+    model: AnyModel, x: AnyInput, observed: Observed, *, match: Match = None, tensor: str | None = None
+) -> Identification:
+    """Find the profiles, among `match` or else all, that give the `observed` tensors for `x`, which may be a stack.
+
+    `tensor` says which tensor an unlabelled dump holds.
+    """
+    model = as_model(model)
+    session, feeds = session_of(model), feeds_of(model, x)
+    chosen = dict(zip(labels_of(given := profiles_of(match)), given, strict=True))
+    refusals: list[str] = []
+    if chosen:
+        graphs = {name: under(session, each).graph(feeds) for name, each in chosen.items()}
+    else:
+        graphs, refusals = named_graphs(session, feeds)
+        chosen = dict(zip(graphs, profiles_of(graphs), strict=True))
+    dump = read_dump(observed, session.graph(feeds), tensor, feeds.samples)
+    for name, graph in list(graphs.items()):
+        if missing := [each for each in dump.tensors if each not in graph.traced]:
+            refusals.append(f"{name} was not tried: it does not compute {missing[0]!r}")
+            del graphs[name]
+
+    gaps = {name: dict.fromkeys(dump.tensors, Gap()) for name in graphs}
+    for index in range(feeds.samples or 1):
+        sample, seen = feeds.sample(index), dump.sample(index) if feeds.samples else dump
+        runs = SharedRuns(by_name(session, sample))
+        for name, graph in graphs.items():
+            # An input that sets weights or shapes is folded into the graph, so each sample may need its own.
+            folds = index and len(graph.inputs) < len(sample.arrays)
+            trace = runs.trace(under(session, chosen[name]).graph(sample) if folds else graph)
+            for each in dump.tensors:
+                gaps[name][each] += Gap.between(trace[each], seen.against(each, trace[each]))
+
+    candidates = [
+        Candidate(
+            name,
+            sum(by_tensor.values(), Gap()),
+            next((each for each, gap in by_tensor.items() if gap.count), None),
+            chosen[name].family != session.source.family,
+        )
+        for name, by_tensor in gaps.items()
+    ]
+    candidates.sort(key=lambda each: (each.gap.count, each.gap.largest))
+    matching = {each.profile: graphs[each.profile] for each in candidates if not each.gap.count}
+    computed = [name for name in dump.tensors if name not in session.source.inputs]
+    relevant = matching.values() or [graphs[each.profile] for each in candidates if not each.borrowed]
+    return Identification(
+        matches=tuple(matching),
+        candidates=tuple(candidates),
+        tensors=tuple(dump.tensors),
+        values=sum(each.size for each in dump.tensors.values()),
+        identical=tuple(group for group in identical_groups(matching) if len(group) > 1),
+        probe=find_probe(matching, by_name(session, feeds.sample(0)), computed),
+        remarks=(*dump.remarks, *remarks_of(relevant), *refusals),
+    )

@@ -1,0 +1,88 @@
+"""The model, input and profiles that an analysis is asked about, in whichever form they were given."""
+
+import os
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from qconv.analysis.inputs import read_input
+from qconv.api.feeds import Feeds, Inputs, fit
+from qconv.api.model import Model, load, session_of
+from qconv.api.session import Session
+from qconv.arithmetic.catalog import PROFILES, profile
+from qconv.arithmetic.profile import Profile
+from qconv.arithmetic.rounding import Array
+from qconv.errors import InvalidValueError, QConvError
+from qconv.formats import ModelFile
+from qconv.graph.lowered import Graph
+
+AnyModel: TypeAlias = Model | ModelFile
+AnyInput: TypeAlias = Inputs | str | os.PathLike[str]
+Match: TypeAlias = str | Profile | Iterable[str | Profile] | None
+
+
+def as_model(model: AnyModel) -> Model:
+    return model if isinstance(model, Model) else load(model)
+
+
+def feeds_of(model: Model, x: AnyInput) -> Feeds:
+    feeds = fit(session_of(model).source, read_input(x, model).arrays if isinstance(x, str | os.PathLike) else x)
+    if feeds.samples == 0:
+        raise InvalidValueError("input: expected a sample, got an empty stack")
+    return feeds.sample(0) if feeds.samples == 1 else feeds
+
+
+def one_sample(model: Model, x: AnyInput) -> Feeds:
+    if (feeds := feeds_of(model, x)).samples is not None:
+        raise InvalidValueError(f"input: expected one sample, got a stack of {feeds.samples}")
+    return feeds
+
+
+def by_name(session: Session, feeds: Feeds) -> dict[str, Array]:
+    return dict(zip(session.source.inputs, feeds.arrays, strict=True))
+
+
+def profiles_of(match: Match) -> list[Profile]:
+    if match is None:
+        return []
+    return (
+        [profile(each) for each in match]
+        if isinstance(match, Iterable) and not isinstance(match, str)
+        else [profile(match)]
+    )
+
+
+def pair_of(model: Model, match: Match) -> tuple[Profile, Profile]:
+    """Two profiles to compare. A single one is compared with the model's own."""
+    chosen = profiles_of(match)
+    if len(chosen) == 1 and chosen[0] != model.profile:
+        return model.profile, chosen[0]
+    if len(chosen) != 2:
+        raise InvalidValueError(f"match: expected two profiles to compare, or observed tensors; got {len(chosen)}")
+    return chosen[0], chosen[1]
+
+
+def labels_of(profiles: Iterable[Profile]) -> list[str]:
+    """The profiles' names, made distinct: two custom profiles may share one."""
+    labels: list[str] = []
+    for place, each in enumerate(profiles, 1):
+        labels.append(f"{each.name} ({place})" if each.name in labels else each.name)
+    return labels
+
+
+def under(session: Session, chosen: Profile) -> Session:
+    return session if chosen == session.profile else session.under(chosen)
+
+
+def named_graphs(session: Session, feeds: Feeds) -> tuple[dict[str, Graph], list[str]]:
+    """The graph under each named profile, the model's own family first, and why any profile refuses the model."""
+    graphs, refusals = {}, []
+    for each in sorted(PROFILES.values(), key=lambda each: each.family != session.source.family):
+        try:
+            graphs[each.name] = under(session, each).graph(feeds)
+        except QConvError as error:
+            refusals.append(f"{each.name} cannot run this model: {error}")
+    return graphs, refusals
+
+
+def remarks_of(graphs: Iterable[Graph]) -> list[str]:
+    return list(dict.fromkeys(remark for graph in graphs for remark in graph.remarks))

@@ -1,0 +1,97 @@
+"""qconv diff."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from qconv.cli.common import (
+    DIFFERENT,
+    EngineOption,
+    JsonOption,
+    MeanOption,
+    ModelArgument,
+    StdOption,
+    ThreadsOption,
+    console,
+    numbers,
+)
+from qconv.cli.diff_options import MatchesOption, ObservedOption, TensorOption
+from qconv.errors import InvalidValueError
+
+
+def diff(
+    model: ModelArgument,
+    input: Annotated[
+        Path,
+        typer.Argument(
+            metavar="INPUT", help="An .npy or .npz file, an image or raw bytes; or a stack or folder of them."
+        ),
+    ],
+    match: MatchesOption = None,
+    observed: ObservedOption = None,
+    tensor: TensorOption = None,
+    labels: Annotated[
+        Path | None, typer.Option("--labels", metavar="FILE", help="The true class number of each input in a data set.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Spread a data set over this Dask cluster.")
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option("--html", metavar="FILE", help="Also write a self-contained page.")
+    ] = None,
+    mean: MeanOption = None,
+    std: StdOption = None,
+    threads: ThreadsOption = None,
+    engine: EngineOption = "native",
+    as_json: JsonOption = False,
+) -> None:
+    """Show where two profiles, or a profile and a device, part, and why."""
+    from rich.progress import Progress
+
+    import qconv
+    from qconv.analysis.files import write_file
+    from qconv.analysis.samples import DataSet
+    from qconv.analysis.subject import pair_of
+    from qconv.cli.common import load_input
+    from qconv.cli.diff_json import print_result
+    from qconv.cli.diff_text import print_dataset, print_diff
+
+    loaded = qconv.load(model, threads=threads, engine=engine)
+    normalization = numbers("--mean", mean), numbers("--std", std)
+    result: qconv.Diff | qconv.DataSetDiff
+    if observed or tensor:
+        if os.path.isdir(input) or labels or scheduler:
+            raise InvalidValueError("--observed and --tensor go with one input, not a folder, --labels or --scheduler")
+        x = load_input(input, loaded, mean, std).arrays
+        result = qconv.diff(loaded, x, match=match, observed=observed, tensor=tensor)
+    elif labels or scheduler or os.path.isdir(input) or len(DataSet(loaded, input, *normalization).names) > 1:
+        errors = console(stderr=True)
+        with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+            task = bar.add_task("Comparing", total=None)
+            result = qconv.diff_dataset(
+                loaded,
+                input,
+                match=pair_of(loaded, match),
+                labels=labels,
+                mean=normalization[0],
+                std=normalization[1],
+                scheduler=scheduler,
+                progress=lambda done, total: bar.update(task, completed=done, total=total),
+            )
+    else:
+        result = qconv.diff(loaded, load_input(input, loaded, mean, std).arrays, match=match)
+
+    if html:
+        from qconv.cli.diff_html import page
+
+        write_file(html, page(result, loaded, model.name, input.name))
+    if as_json:
+        print_result(result)
+    elif isinstance(result, qconv.Diff):
+        print_diff(result)
+    else:
+        print_dataset(result)
+    if result.first_difference is not None:
+        raise typer.Exit(DIFFERENT)

@@ -1,0 +1,51 @@
+"""qconv identify."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from qconv.cli.common import (
+    DIFFERENT,
+    InputArgument,
+    JsonOption,
+    MeanOption,
+    ModelArgument,
+    StdOption,
+    ThreadsOption,
+    load_input,
+)
+from qconv.cli.diff_options import OBSERVED, MatchesOption, TensorOption
+
+
+def identify(
+    model: ModelArgument,
+    input: InputArgument,
+    observed: Annotated[Path, OBSERVED],
+    tensor: TensorOption = None,
+    match: MatchesOption = None,
+    probe: Annotated[
+        Path | None,
+        typer.Option("--probe", metavar="FILE", help="Save an input that tells the matches apart: .npy, .npz or .bin."),
+    ] = None,
+    mean: MeanOption = None,
+    std: StdOption = None,
+    threads: ThreadsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find the profiles that give the tensors observed on a device."""
+    import qconv
+    from qconv.analysis.probe import save_probe
+    from qconv.cli.diff_json import print_result
+    from qconv.cli.identify_text import print_identification
+
+    loaded = qconv.load(model, threads=threads)
+    result = qconv.identify(loaded, load_input(input, loaded, mean, std).arrays, observed, match=match, tensor=tensor)
+    if probe and result.probe:
+        save_probe(result.probe, probe)
+    if as_json:
+        print_result(result)
+    else:
+        print_identification(result, probe)
+    if not result.matches:
+        raise typer.Exit(DIFFERENT)

@@ -1,0 +1,48 @@
+"""Prints which profiles match, and what to try next."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from qconv.analysis.identify import Identification
+from qconv.cli.common import print_table, say
+from qconv.cli.diff_text import print_headed, print_remarks
+from qconv.cli.diff_words import counted, gap_words
+
+
+def print_identification(result: Identification, probe_file: Path | None) -> None:
+    seen = f"the {counted(result.values, 'observed value')}"
+    if len(result.matches) == 1:
+        say(f"{result.matches[0]} gives {seen}.", "bold")
+    else:
+        say(f"{len(result.matches)} profiles give {seen}." if result.matches else f"No profile gives {seen}.", "bold")
+    print_headed(_findings(result, probe_file))
+    if others := [each for each in result.candidates if each.gap.count]:
+        say()
+        rows = [
+            (each.profile + "*" * each.borrowed, f"{each.gap.count:,}", f"{each.gap.largest:.6g}") for each in others
+        ]
+        print_table(("no match", ">differ", ">max"), rows)
+    if any(each.borrowed and (each.gap.count or len(result.matches) > 1) for each in result.candidates):
+        say("* lends its rules: the runtime itself does not load this file format")
+    print_remarks(result.remarks)
+
+
+def _findings(result: Identification, probe_file: Path | None) -> Iterator[tuple[str, str]]:
+    if not result.matches and result.candidates:
+        nearest = result.candidates[0]
+        yield "nearest", f"{nearest.profile}: {gap_words(nearest.gap, result.values)}"
+        yield "next", f"`qconv diff` with the same arguments and --match {nearest.profile} looks for the cause"
+    if len(result.matches) < 2:
+        return
+    borrowed = {each.profile for each in result.candidates if each.borrowed}
+    yield "matches", ", ".join(name + "*" * (name in borrowed) for name in result.matches)
+    for group in result.identical:
+        yield "identical", f"{', '.join(group)}: the same arithmetic on this model"
+    if result.probe:
+        where = f"the input saved in {probe_file}" if probe_file else "an input that --probe FILE saves"
+        yield "probe", f"{where} separates {' | '.join(', '.join(group) for group in result.probe.groups)}"
+        for name in result.probe.tensors:
+            if name not in result.tensors:
+                yield "also dump", name
+    elif result.matches not in result.identical:
+        yield "probe", "none of the inputs tried tells them apart" + ", so none was saved" * bool(probe_file)
