@@ -22,6 +22,7 @@ _OPTIONS = {
     "MAX_POOL_2D": "Pool2D",
     "CONV_2D": "Conv2D",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2D",
+    "L2_NORMALIZATION": "L2Norm",
     "BATCH_MATMUL": "BatchMatMul",
     **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), "Reducer"),
 }
@@ -99,6 +100,7 @@ class ModelBuilder:
                     "OperatorCode", builtinCode=number, deprecatedBuiltinCode=min(number, 127), customCode=custom_code
                 )
             )
+            codes[-1].version = 2 if kind == "BROADCAST_TO" else 1  # its oldest version
         operator = table("Operator", opcodeIndex=known.index((number, custom_code)), inputs=inputs, outputs=outputs)
         name = _OPTIONS.get(kind, kind.title().replace("_", "")) + "Options"
         if hasattr(circle, name) and (options or kind != "RESHAPE"):

@@ -6,8 +6,6 @@ from typing import Literal
 from qconv.arithmetic.rescale import DOUBLE, FLOAT, SINGLE, UP, Rescale
 from qconv.arithmetic.rounding import Rounding
 
-_DOUBLE_FROM_FLOAT32 = replace(DOUBLE, precision="float32")
-
 
 @dataclass(frozen=True, kw_only=True)
 class Fallback:
@@ -35,17 +33,24 @@ class TfliteRules:
     """Whether an int16 ADD or SUB whose scales are powers of two shifts its inputs instead."""
     mul: Rescale = DOUBLE
     batch_matmul: Rescale = DOUBLE
-    mean: Rescale | None = DOUBLE
-    """MEAN and SUM. None scales the raw sum in float32, with both zero points in one offset."""
+    transposed_uint8: Rescale | None = None
+    """A rule of its own for uint8 TRANSPOSE_CONV, whose vectors run over the flat output."""
+    unbiased_int16_sums: Literal[32, 64] = 64
+    """The bits in the sums of an int16 FULLY_CONNECTED that has no bias to decide them."""
+    mean: Literal["fixed-point", "float"] = "fixed-point"
+    sum: Literal["fixed-point", "float", "float-half-away"] = "fixed-point"
     spatial_mean: Rescale | None = None
     """A kernel of its own for the 8-bit mean over height and width that keeps its axes."""
     requantize: Rescale | None = DOUBLE
     """QUANTIZE between 8-bit types. None multiplies by a factor with eight fraction bits."""
-    leaky_relu: Rescale | None = _DOUBLE_FROM_FLOAT32
+    leaky_relu: Rescale | None = DOUBLE
     relu6_rescales: bool = True
     softmax: Literal["fixed-point", "float"] = "fixed-point"
+    int16_softmax_tables: Literal["float32", "float64"] = "float64"
     sigmoid: Literal["fixed-point", "float32", "float64"] = "float32"
-    """LOGISTIC and TANH on 8 bits."""
+    """LOGISTIC and TANH on 8 bits. "float64" also rounds half to even, with the zero point added first."""
+    polynomial_int16_sigmoid: bool = False
+    """Whether int16 LOGISTIC and TANH leave their table for a polynomial when the input has 12 fraction bits."""
     bilinear: Literal["reference", "optimized", "11-bit"] = "reference"
     nearest_uint8: Literal["float32", "16-bit"] = "float32"
     exact_square_root: bool = True
@@ -55,14 +60,33 @@ class TfliteRules:
     """QUANTIZE from float and DEQUANTIZE take blocks of this many values, and another formula for the rest."""
 
     lacks: tuple[str, ...] = ()
-    """What the runtime refuses, as "OPERATOR", "OPERATOR type" or "type". A relative's rule then stands in."""
+    """What the runtime refuses or gets wrong: "OPERATOR", "OPERATOR type", "OPERATOR feature", "type" or "all".
+    A relative's rule then stands in, and the node is marked as borrowed."""
+    has: tuple[str, ...] = ()
+    """Each "OPERATOR type" that is an exception to a lacking "type" or "all"."""
     fallback: Fallback | None = None
     """Set if these are the rules of the XNNPACK delegate."""
 
 
-LITERT_REFERENCE = TfliteRules()
-LITERT_BUILTIN = TfliteRules(
+def _on(dtype: str, operators: str) -> tuple[str, ...]:
+    return tuple(f"{operator} {dtype}" for operator in operators.split())
+
+
+LITERT_REFERENCE = TfliteRules(
+    lacks=(
+        *_on("uint8", "ABS ELU EXP LOG RSQRT SQUARED_DIFFERENCE"),
+        *_on("int16", "DEPTH_TO_SPACE RELU_N1_TO_1 SPACE_TO_DEPTH SQUARED_DIFFERENCE"),
+        "ADD broadcast shifts",
+        "DEPTHWISE_CONV_2D int16 with int32 sums",
+    )
+)
+LITERT_BUILTIN = replace(
+    LITERT_REFERENCE,
     vector_add=True,
+    polynomial_int16_sigmoid=True,
+    unbiased_int16_sums=32,
+    transposed_uint8=replace(UP, vector_width=16),
+    sum="float-half-away",
     spatial_mean=replace(UP, precision="float32", vector_width=16),
     requantize=replace(UP, vector_width=16),
     softmax="float",
@@ -72,12 +96,14 @@ LITERT_BUILTIN = TfliteRules(
     quantize_by_reciprocal=True,
     conversion_width=8,
 )
-XNNPACK = TfliteRules(
+XNNPACK = replace(
+    LITERT_REFERENCE,
     add=None,
     sub=None,
     mul=FLOAT,
     batch_matmul=FLOAT,
-    mean=None,
+    mean="float",
+    sum="float",
     requantize=None,
     leaky_relu=None,
     sigmoid="float64",
@@ -87,7 +113,26 @@ XNNPACK = TfliteRules(
     quantize_by_reciprocal=True,
 )
 MICRO = TfliteRules(
-    sub=_DOUBLE_FROM_FLOAT32, shifts_int16=False, relu6_rescales=False, sigmoid="fixed-point", lacks=("uint8",)
+    shifts_int16=False,
+    relu6_rescales=False,
+    int16_softmax_tables="float32",
+    sigmoid="fixed-point",
+    lacks=(
+        *("uint8", "GELU", "REDUCE_PROD", "RELU_N1_TO_1", "TILE", "EXP int8", "FILL int16", "LOG int8"),
+        *_on("int16", "BATCH_TO_SPACE_ND DEPTH_TO_SPACE GATHER GATHER_ND MIRROR_PAD REDUCE_MAX REDUCE_MIN"),
+        *_on("int16", "RESIZE_BILINEAR SPACE_TO_BATCH_ND SPACE_TO_DEPTH"),
+        *_on("int32", "FLOOR_DIV FLOOR_MOD"),
+        *_on("int16 with int32 sums", "DEPTHWISE_CONV_2D TRANSPOSE_CONV"),
+        "ADD clamped integers",
+        *("QUANTIZE float32 to uint8", "QUANTIZE uint8 to uint8", "QUANTIZE uint8 to int16"),
+        "SPACE_TO_BATCH_ND padding",
+        "STRIDED_SLICE implied axes",
+    ),
+    has=_on("uint8", "BROADCAST_TO DEQUANTIZE QUANTIZE RESHAPE REVERSE_V2 SQUEEZE"),
 )
 CMSIS_SINGLE = replace(MICRO, add=SINGLE, mul=SINGLE, batch_matmul=SINGLE)
-ONERT_MICRO = MICRO
+ONERT_MICRO = replace(
+    MICRO,
+    lacks=("all", "DEPTHWISE_CONV_2D unequal dilations", "FULLY_CONNECTED per-channel"),
+    has=_on("int8", "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED MUL"),
+)

@@ -29,6 +29,7 @@ _OPTION_ENUMS = {
     "quantized_bias_type": "TensorType",
     "mode": "MirrorPadMode",
 }
+_TFLITE_NAMES = {"adjoint_lhs": "adj_x", "adjoint_rhs": "adj_y"}
 # Two fields are read by slot: the `tflite` package rewrites the first and predates the second.
 _BUILTIN_CODE_SLOT, _STORED_ELSEWHERE_SLOT = 10, 24
 
@@ -164,6 +165,7 @@ class _Reader:
             value = getattr(options, getter)()
             if getter.endswith("AsNumpy"):
                 value = tuple(self._vector(value).tolist())
+            field = _TFLITE_NAMES.get(field, field)
             attributes[field] = self._enum(_OPTION_ENUMS[field], value).lower() if field in _OPTION_ENUMS else value
         return attributes
 

@@ -6,7 +6,8 @@ from functools import reduce
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array, shift_right, wrap_int32
+from qconv.arithmetic.fixed_point import high_product, inverse_square_root
+from qconv.arithmetic.rounding import Array, saturate, shift_right, wrap_int32
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.tflite_only import (
     BatchMatMul,
@@ -17,6 +18,7 @@ from qconv.graph.ops.tflite_only import (
     FloatBilinear,
     GatherNd,
     Int16Softmax,
+    L2Normalization,
     PlainAveragePool,
     PlainReduce,
     PRelu,
@@ -44,6 +46,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "gelu": _in_float64(lambda x: x / 2 * np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2))),
     "gelu_by_tanh": _in_float64(lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))),
     "hard_swish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    "l2_normalization": lambda x: x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-6),
     "leaky_relu": lambda x, slope: np.where(x > 0, x, x * slope),
     "log": _in_float64(np.log),
     "logistic": _in_float64(lambda x: 1 / (1 + np.exp(-x))),
@@ -98,6 +101,16 @@ def _int16_softmax(op: Int16Softmax, x: Array) -> Array:
     bits = np.frexp(total)[1].astype(np.int64)
     fraction = np.clip(shift_right(total << 17, bits, "half-up") - 2**16, 0, 2**16 - 1)
     return np.clip(shift_right(e * op.reciprocals[fraction], bits - 1, "half-up"), 0, 32767).astype(np.int16)
+
+
+@compute.register
+def _l2_normalization(op: L2Normalization, x: Array) -> Array:
+    centered = x.astype(np.int64) - op.zero_point
+    multipliers, right = inverse_square_root(wrap_int32((centered**2).sum(axis=-1, keepdims=True)))
+    if x.dtype == np.uint8:
+        return saturate(shift_right(high_product(centered << 7, multipliers), right, "half-away") + 128, x.dtype)
+    product = high_product(centered << np.maximum(7 - right, 0), multipliers)
+    return saturate(shift_right(product, np.maximum(right - 7, 0), "half-away"), x.dtype)
 
 
 @compute.register

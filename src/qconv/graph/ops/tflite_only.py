@@ -8,7 +8,7 @@ from qconv.arithmetic.rounding import Array, Rounding
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_axes, expect_dtype
 from qconv.graph.ops.elementwise import Elementwise
-from qconv.graph.tensor import FLOAT32, INT16, INT32, INT64, Tensor
+from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT16, INT32, INT64, Tensor
 from qconv.graph.window import Window
 
 
@@ -22,7 +22,7 @@ class FloatActivation(Op):
     def result(self, *inputs: Tensor) -> Result:
         (x,) = inputs
         expect_dtype(x, (FLOAT32, INT32, INT64) if self.function == "clip" else (FLOAT32,))
-        if self.function == "softmax":
+        if self.function in ("softmax", "l2_normalization"):
             _expect_rows(x)
         return x.shape, x.dtype
 
@@ -101,6 +101,19 @@ class Int16Softmax(Op):
         expect_dtype(x, (INT16,))
         _expect_rows(x)
         return x.shape, INT16
+
+
+@dataclass(frozen=True)
+class L2Normalization(Op):
+    """128 * X / sqrt(sum of X * X along the last axis) about the middle of the type, where X = x - zero point."""
+
+    zero_point: int
+
+    def result(self, *inputs: Tensor) -> Result:
+        (x,) = inputs
+        expect_dtype(x, BYTE_TYPES)
+        _expect_rows(x)
+        return x.shape, x.dtype
 
 
 @dataclass(frozen=True)

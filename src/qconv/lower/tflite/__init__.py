@@ -11,9 +11,11 @@ from qconv.lower.tflite import (  # noqa: F401
     conversion,
     indexing,
     layers,
+    mean,
     movement,
     reduction,
     resize,
+    sigmoid,
     softmax,
 )
 from qconv.lower.tflite.delegate import executing_profile

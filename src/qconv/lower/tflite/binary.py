@@ -12,7 +12,7 @@ from qconv.graph.ops.base import Op, expect_dtype
 from qconv.graph.ops.elementwise import Mul, RescaledAdd, WeightedAdd
 from qconv.graph.ops.general import Ufunc
 from qconv.graph.ops.tflite_only import Divide, PRelu, Requantize, Tailed
-from qconv.graph.tensor import FLOAT32, INT16, INT32, INT64, UINT8, Quantization, Shape
+from qconv.graph.tensor import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Quantization, Shape
 from qconv.lower.tflite.step import QUANTIZED_TYPES, UNSCALED, Step, lowers, quantization_of
 from qconv.lower.tflite.tables import all_values
 from qconv.reference import run_op
@@ -33,6 +33,7 @@ def _finish_plain(step: Step, op: Ufunc | Divide) -> None:
 def _add(step: Step) -> None:
     subtracts = step.node.kind == "SUB"
     if step.x.dtype not in QUANTIZED_TYPES:
+        step.uses("clamped integers", step.x.dtype != FLOAT32 and step.activation != "none")
         _finish_plain(step, Ufunc("subtract" if subtracts else "add"))
         return
     rule = step.rules.sub if subtracts else step.rules.add
@@ -69,6 +70,7 @@ def _adds_by_shifting(step: Step) -> bool:
 
 def _shifted_add(step: Step, subtracts: bool) -> RescaledAdd:
     a, b, y = (round(math.log2(q.scale)) for q in _quantizations(step))
+    step.uses("broadcast shifts", step.x.size != step.input(1).size)
     if max(a, b) != y:
         step.fidelity = "borrowed"
     first, second = (Requantizer.of(Rescale(rounding="half-away"), 2.0 ** (x - y), 0, INT32) for x in (a, b))
@@ -168,6 +170,7 @@ def _prelu(step: Step) -> None:
         step.finish(Ufunc("add"), step.inner(Ufunc("maximum"), step.x, zero), below)
         return
     x, alpha, y = _quantizations(step)
+    expect_dtype(step.input(1), (UINT8 if step.x.dtype == UINT8 else INT8,))
     op = PRelu(
         zero_points=(x.zero_point, alpha.zero_point),
         above=step.requantizer(DOUBLE, x.scale / y.scale),

@@ -1,18 +1,17 @@
 """Changes of type and of scale."""
 
-from dataclasses import replace
-
 from qconv.arithmetic.rescale import DOUBLE
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.elementwise import Dequantize, Lookup, Quantize
 from qconv.graph.ops.general import Cast
 from qconv.graph.tensor import BYTE_TYPES, FLOAT32
-from qconv.lower.tflite.step import Step, lowers, quantization_of
+from qconv.lower.tflite.step import Step, body_and_tail, lowers, quantization_of
 from qconv.lower.tflite.tables import centered_values, finish_table, scale_ratio, times_q8
 
 
 @lowers("QUANTIZE")
 def _quantize(step: Step) -> None:
+    step.uses(f"{step.x.dtype} to {step.y.dtype}")
     if step.x.dtype != FLOAT32:
         _requantize(step)
         return
@@ -34,10 +33,7 @@ def _requantize(step: Step) -> None:
         finish_table(step, times_q8(values, scale_ratio(step)) + y.zero_point)
         return
     real = quantization_of(step.x).scale / y.scale
-    table, tail = (
-        step.requantizer(replace(rule, rounding=rounding, vector_width=1), real).apply(values)
-        for rounding in (rule.rounding, rule.tail_rounding)
-    )
+    table, tail = (part.apply(values) for part in body_and_tail(step.requantizer(rule, real)))
     has_tail = step.x.size % rule.vector_width and (table != tail).any()
     lookup = Lookup(table=table, tail_table=tail, vector_width=rule.vector_width) if has_tail else Lookup(table=table)
     step.finish(lookup, step.x)

@@ -7,13 +7,12 @@ from qconv.errors import InvalidValueError, UnsupportedError
 from qconv.graph.ops.general import Gather
 from qconv.graph.ops.movement import Reshape, Slice
 from qconv.graph.ops.tflite_only import GatherNd
-from qconv.graph.tensor import INT64
+from qconv.graph.tensor import INT64, Shape, Tensor
 from qconv.lower.tflite.step import Step, axis_index, lowers
 
 
-def finish_picking(step: Step, picks: dict[int, Array]) -> None:
-    """The input at these indices of each axis."""
-    x = step.x
+def finish_picking(step: Step, x: Tensor, picks: dict[int, Array]) -> None:
+    """`x` at these indices of each axis."""
     moved = [axis for axis, pick in picks.items() if len(pick) != x.shape[axis] or (np.diff(pick) != 1).any()]
     for axis in moved[:-1]:
         x = step.inner(Gather(axis), x, step.constant(picks[axis], INT64))
@@ -45,6 +44,7 @@ def _strided_slice(step: Step) -> None:
     unnamed = len(x.shape) - sum(not (a or b) for a, b in zip(ellipsis, new_axis, strict=True))
     if unnamed < 0 or sum(ellipsis) > 1 or 0 in strides:
         raise InvalidValueError(f"expected slices that fit shape {x.shape}, got {starts}, {stops}, {strides}")
+    step.uses("implied axes", any(ellipsis + new_axis))
     ranges: list[range] = []
     shape: list[int] = []
     for index, (start, stop, stride) in enumerate(zip(starts, stops, strides, strict=True)):
@@ -93,13 +93,35 @@ def _mirror_pad(step: Step) -> None:
         raise InvalidValueError(f"expected pads that mirror shape {shape}, got {mode!r} with {amounts.tolist()}")
     step.expect_output(tuple(size + int(sum(pair)) for size, pair in zip(shape, amounts, strict=True)), step.x.dtype)
     padded = [axis for axis, pair in enumerate(amounts) if pair.any()]
-    finish_picking(step, {axis: np.pad(np.arange(shape[axis]), amounts[axis], mode) for axis in padded})
+    finish_picking(step, step.x, {axis: np.pad(np.arange(shape[axis]), amounts[axis], mode) for axis in padded})
+
+
+@lowers("REVERSE_V2", inputs=2)
+def _reverse(step: Step) -> None:
+    shape = step.x.shape
+    axes = {axis_index(axis, len(shape)) for axis in step.integers(1)}
+    step.finish(Slice(tuple(range(size)[:: -1 if axis in axes else 1] for axis, size in enumerate(shape))), step.x)
 
 
 @lowers("TILE", inputs=2)
 def _tile(step: Step) -> None:
-    shape = step.x.shape
-    tiled = tuple(size * count for size, count in zip(shape, step.integers(1, len(shape)), strict=True))
-    step.expect_output(tiled, step.x.dtype)
-    grown = [axis for axis, size in enumerate(shape) if tiled[axis] != size]
-    finish_picking(step, {axis: np.arange(tiled[axis]) % shape[axis] for axis in grown})
+    counts = step.integers(1, len(step.x.shape))
+    _finish_repeating(step, step.x, tuple(size * count for size, count in zip(step.x.shape, counts, strict=True)))
+
+
+@lowers("BROADCAST_TO", "FILL", inputs=2)
+def _broadcast(step: Step) -> None:
+    fills = step.node.kind == "FILL"
+    x, shape = step.input(int(fills)), tuple(step.integers(int(not fills)))
+    step.expect_output(shape, x.dtype)
+    aligned = (1,) * (len(shape) - len(x.shape)) + x.shape
+    if len(aligned) != len(shape) or any(size not in (1, full) for size, full in zip(aligned, shape, strict=True)):
+        raise InvalidValueError(f"{x.name!r}: cannot broadcast {x.shape} to {shape}")
+    _finish_repeating(step, step.inner(Reshape(aligned), x), shape)
+
+
+def _finish_repeating(step: Step, x: Tensor, shape: Shape) -> None:
+    step.expect_output(shape, x.dtype)
+    grown = [axis for axis, size in enumerate(x.shape) if shape[axis] != size]
+    step.builder.limits.check_tensor(step.y.name, (max(shape, default=0),), INT64.itemsize)
+    finish_picking(step, x, {axis: np.arange(shape[axis]) % x.shape[axis] for axis in grown})

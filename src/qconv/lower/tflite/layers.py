@@ -1,19 +1,21 @@
 """The operators with weights: convolutions, fully connected layers and matrix products."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
+from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.rounding import Array
 from qconv.errors import InvalidValueError, UnsupportedError
-from qconv.graph.ops.base import expect_dtype
+from qconv.graph.ops.base import Op, expect_dtype
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.ops.movement import Reshape, Transpose
-from qconv.graph.ops.tflite_only import BatchMatMul
+from qconv.graph.ops.tflite_only import BatchMatMul, Tailed
 from qconv.graph.tensor import BYTE_TYPES, INT8, INT16, INT32, INT64, UINT8, Tensor
 from qconv.graph.window import Window
 from qconv.lower.conv import LayerKind, quantized_conv
-from qconv.lower.tflite.step import Step, lowers, quantization_of
+from qconv.lower.tflite.step import Step, body_and_tail, lowers, quantization_of
 
 OPERANDS = {
     "CONV_2D": (0, 1),
@@ -55,7 +57,15 @@ def _transposed(step: Step) -> None:
     window = step.window(weights.shape[1:3], (height, width))
     uncropped = replace(window, before=(0, 0), after=(0, 0)).transposed_size(x.shape[1:3])
     after = tuple(full - lead - size for full, lead, size in zip(uncropped, window.before, wanted[1:3], strict=True))
-    step.finish(_layer(step, "transposed", x, weights, replace(window, after=after), 1, bias_index=3), x)
+    layer = _layer(step, "transposed", x, weights, replace(window, after=after), 1, bias_index=3)
+    rule = step.rules.transposed_uint8 if x.dtype == UINT8 else None
+    step.finish(_over_flat_output(layer, rule, math.prod(wanted)) if rule else layer, x)
+
+
+def _over_flat_output(layer: Conv, rule: Rescale, size: int) -> Op:
+    assert layer.requantizer is not None
+    body, tail = (replace(layer, requantizer=part) for part in body_and_tail(replace(layer.requantizer, rule=rule)))
+    return Tailed(body=body, tail=tail, run=size, vector_width=rule.vector_width) if size % rule.vector_width else body
 
 
 @lowers("FULLY_CONNECTED", inputs=2)
@@ -136,8 +146,11 @@ def _layer(
     elif weights.dtype != (UINT8 if x.dtype == UINT8 else INT8) or (x.dtype == UINT8 and not filters.per_tensor):
         step.fidelity = "borrowed"
     narrow = bias.dtype == INT32 if bias is not None else step.option("quantized_bias_type") == "int32"
-    if x.dtype == INT16 and narrow and kind == "depthwise":  # LiteRT refuses this, and TFLite Micro misreads the bias
-        step.fidelity = "borrowed"
+    if bias is None and kind == "fully_connected" and step.option("quantized_bias_type") != "int64":
+        narrow |= step.rules.unbiased_int16_sums == 32
+    step.uses("int16 with int32 sums", x.dtype == INT16 and narrow)
+    step.uses("per-channel", not filters.per_tensor)
+    step.uses("unequal dilations", len(set(window.dilations)) > 1)
     op = (TransposedConv if kind == "transposed" else Conv)(
         weights=weights,
         weight_zero_points=np.broadcast_to(zero_points, channels),

@@ -173,6 +173,7 @@ def _shuffle_batch(step: Step) -> None:
     # From (batch, rows, row in block, columns, column in block, channel) to the places in a block first.
     order = (*range(2, 2 * rank + 1, 2), 0, *range(1, 2 * rank + 2, 2))
     if step.node.kind == "SPACE_TO_BATCH_ND":
+        step.uses("padding", any(margins))
         x = step.inner(_padding(step, before, after), x)
         counts = [size // block for size, block in zip(x.shape[1:-1], blocks, strict=True)]
         split = (x.shape[0], *(size for pair in zip(counts, blocks, strict=True) for size in pair), x.shape[-1])

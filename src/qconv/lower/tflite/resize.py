@@ -57,13 +57,14 @@ def _axes(step: Step) -> tuple[_Axis, _Axis]:
     if min(*image, *size) < 1:
         raise InvalidValueError(f"size: expected to resize an image to an image, got {image} to {size}")
     step.expect_output((batch, *size, channels), step.x.dtype)
+    step.builder.limits.check_tensor(step.y.name, (max(size),), INT64.itemsize)
     return _Axis(step, image[0], size[0]), _Axis(step, image[1], size[1])
 
 
 @lowers("RESIZE_NEAREST_NEIGHBOR", inputs=2)
 def _nearest(step: Step) -> None:
     in_16_bits = step.x.dtype == UINT8 and step.rules.nearest_uint8 == "16-bit"
-    finish_picking(step, {index: axis.nearest(in_16_bits) for index, axis in enumerate(_axes(step), start=1)})
+    finish_picking(step, step.x, {index: axis.nearest(in_16_bits) for index, axis in enumerate(_axes(step), start=1)})
 
 
 @lowers("RESIZE_BILINEAR", inputs=2)

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
+from qconv.arithmetic import fixed_point
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE
 from qconv.arithmetic.rounding import INT32_MAX, Array, round_float, saturate, type_range
@@ -13,8 +15,8 @@ from qconv.graph.ops.base import Op
 from qconv.graph.ops.reduction import FixedPointSoftmax, ReciprocalSoftmax
 from qconv.graph.ops.tflite_only import FloatActivation, Int16Softmax
 from qconv.graph.tensor import FLOAT32, INT16, INT32, INT64
-from qconv.lower.tflite import fixed_point
 from qconv.lower.tflite.step import Step, lowers, quantization_of
+from qconv.lower.tflite.tables import exp32
 
 
 @lowers("SOFTMAX")
@@ -28,9 +30,9 @@ def _softmax(step: Step) -> None:
     scale, y, dtype = quantization_of(step.x).scale, quantization_of(step.y), step.y.dtype
     op: Op
     if step.x.dtype == INT16:
-        op = _int16_softmax(scale * beta)
+        op = _int16_softmax(scale * beta, step.rules.int16_softmax_tables)
     elif step.rules.softmax == "float":
-        exponentials = fixed_point.exp32(-np.float32(scale) * np.float32(beta) * np.arange(256, dtype=np.float32))
+        exponentials = exp32(-np.float32(scale) * np.float32(beta) * np.arange(256, dtype=np.float32))
         op = ReciprocalSoftmax(exponentials=exponentials, zero_point=y.zero_point, dtype=dtype, scale=y.scale)
     else:
         exponentials = _fixed_point_exponentials(scale * beta)
@@ -45,21 +47,27 @@ def _fixed_point_exponentials(scale: float) -> Array:
     return (inside * fixed_point.exp_of_negative(to_q5.apply(-distances * inside).astype(INT64), 5)).astype(INT32)
 
 
-def _int16_softmax(scale: float) -> Int16Softmax:
-    """The exponential covers -10 to 0, and the reciprocal 1 / (1 + u) covers 0 to 1."""
-    exponentials = _interpolated(fixed_point.exp32, np.float32(10) / np.float32(65535), 32767)
-    reciprocals = _interpolated(lambda u: 1 / (1 + u), np.float32(1) / np.float32(65535), -32768)
+def _int16_softmax(scale: float, precision: str) -> Int16Softmax:
+    exponentials, reciprocals = _int16_tables(precision)
     scaled = Requantizer.of(DOUBLE, scale / (10 / 65535), 0, INT32).apply(-np.arange(65536)).astype(INT64)
     return Int16Softmax(exponentials=exponentials[np.clip(scaled + 65535, 0, 65535)], reciprocals=reciprocals)
 
 
-def _interpolated(function: Callable[[Array], Array], scale: np.float32, zero_point: int) -> Array:
+@cache
+def _int16_tables(precision: str) -> tuple[Array, Array]:
+    """The exponential from -10 to 0, and 1 / (1 + u) from 0 to 1."""
+    real = np.dtype(precision).type
+    exponentials = _interpolated(lambda x: np.exp(x.astype(np.float64)).astype(real), real(10) / 65535, 32767)
+    return exponentials, _interpolated(lambda u: 1 / (1 + u), real(1) / 65535, -32768)
+
+
+def _interpolated(function: Callable[[Array], Array], scale: np.floating, zero_point: int) -> Array:
     """`function` in Q0.15 at every int16, by 512 chords. Each is moved by half of its error at the midpoint."""
-    low, high = (scale * np.float32(end - zero_point) for end in type_range(INT16))
-    output_scale = np.float32(2) / np.float32(65535)
-    gain = np.float32(65536) / (output_scale * np.float32(32767) - output_scale * np.float32(-32768))
-    step = (high - low) / np.float32(512)
-    starts = low + np.arange(513, dtype=np.float32) * step
+    low, high = (scale * (end - zero_point) for end in type_range(INT16))
+    output_scale = scale.dtype.type(2) / 65535
+    gain = 65536 / (output_scale * 32767 - output_scale * -32768)
+    step = (high - low) / 512
+    starts = low + np.arange(513, dtype=scale.dtype) * step
     exact = function(starts) * gain
     knots = round_float(exact[:-1], "half-away")
     midpoints = round_float(function(starts[:-1] + step / 2) * gain, "half-away")

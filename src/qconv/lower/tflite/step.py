@@ -1,7 +1,7 @@
 """One node of the file, as the function that lowers it sees it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from qconv.lower.builder import Builder
 QUANTIZED_TYPES = (*BYTE_TYPES, INT16)
 UNSCALED = Requantizer.of(SINGLE, 1, 0, INT32)
 """Leaves int32 values as they are."""
-_DATA_INPUTS = {"SPLIT": 1, "TRANSPOSE_CONV": 2}
+_DATA_INPUTS = {"FILL": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2}
 
 
 def quantization_of(tensor: Tensor | SourceTensor) -> Quantization:
@@ -40,6 +40,12 @@ def quantization_of(tensor: Tensor | SourceTensor) -> Quantization:
 def same_quantization(a: Tensor | SourceTensor, b: Tensor | SourceTensor) -> bool:
     first, second = (t.quantization and (t.quantization.scale, t.quantization.zero_point) for t in (a, b))
     return first == second
+
+
+def body_and_tail(requantizer: Requantizer) -> tuple[Requantizer, Requantizer]:
+    """The two halves of a rule whose vectors run over something other than channels."""
+    rule = replace(requantizer.rule, vector_width=1)
+    return replace(requantizer, rule=rule), replace(requantizer, rule=replace(rule, rounding=rule.tail_rounding))
 
 
 def axis_index(axis: int, rank: int) -> int:
@@ -167,9 +173,17 @@ class Step:
         sizes = list(zip(declared.shape, shape, strict=False))[first:]
         return len(shape) == len(declared.shape) and all(size in (None, found) for size, found in sizes)
 
+    def uses(self, feature: str, condition: object = True) -> None:
+        """Note a feature of this node that some runtimes lack."""
+        if condition and f"{self.node.kind} {feature}" in self.rules.lacks:
+            self.fidelity = "borrowed"
+
     def _fidelity(self) -> Fidelity | None:
-        lacking = not {self.node.kind, f"{self.node.kind} {self.data.dtype}"}.isdisjoint(self.rules.lacks)
-        return self.fidelity or ("borrowed" if lacking else None)
+        kind, dtype = self.node.kind, self.data.dtype.name
+        lacks = not {kind, f"{kind} {dtype}", dtype, "all"}.isdisjoint(self.rules.lacks)
+        if self.fidelity is None and lacks and f"{kind} {dtype}" not in self.rules.has:
+            return "borrowed"
+        return self.fidelity
 
 
 class Lowering(NamedTuple):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array, DType, saturate, type_range
+from qconv.arithmetic.rounding import Array, DType, round_float, saturate, type_range
 from qconv.graph.ops.elementwise import Lookup
 from qconv.lower.tflite.step import Step, quantization_of
 
@@ -31,3 +31,21 @@ def times_q8(values: Array, factor: np.float32) -> Array:
 def scale_ratio(step: Step) -> np.float32:
     """input scale / output scale in float32."""
     return np.float32(quantization_of(step.x).scale) / np.float32(quantization_of(step.y).scale)
+
+
+def exp32(values: Array) -> Array:
+    """exp in float32, by way of float64 so that it does not depend on this machine's vector routines."""
+    return np.exp(values.astype(np.float64)).astype(np.float32)
+
+
+def real_values(step: Step) -> Array:
+    return centered_values(step).astype(np.float32) * np.float32(quantization_of(step.x).scale)
+
+
+def finish_quantized(step: Step, real: Array) -> None:
+    y = quantization_of(step.y)
+    steps = real.astype(np.float32) * (np.float32(1) / np.float32(y.scale))
+    if step.rules.sigmoid == "float64":
+        finish_table(step, np.rint(steps + np.float32(y.zero_point)))
+    else:
+        finish_table(step, round_float(steps, "half-away") + y.zero_point)

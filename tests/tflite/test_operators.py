@@ -1,0 +1,81 @@
+"""Every operator and type against the real runtimes. QCONV_TEST_SEEDS sets how many random models each gets."""
+
+import os
+
+import numpy as np
+import pytest
+
+import qconv
+from qconv.arithmetic.catalog import PROFILES
+from qconv.graph.ops.elementwise import Lookup
+from qconv.lower.tflite import OPERATORS
+from tests.support import tflite_cases, tflite_oracles
+from tests.support.tflite_checks import FLOAT_TOLERANCE, fidelities, lowered_nodes
+
+SEEDS = int(os.environ.get("QCONV_TEST_SEEDS", "0"))
+ROUNDING = ("CONV", "FULLY", "MATMUL", "ADD", "SUB", "MUL", "MEAN", "SUM", "BILINEAR", "QUANTIZE")
+
+
+def seeds(kind, dtype):
+    return range(SEEDS or (8 if dtype != "float32" and any(word in kind for word in ROUNDING) else 2))
+
+
+def outputs_agree(ours, theirs, exact):
+    return all(
+        a.shape == b.shape and (np.array_equal(a, b) if exact else np.allclose(a, b, **FLOAT_TOLERANCE))
+        for a, b in zip(ours, theirs, strict=True)
+    )
+
+
+def test_every_operator_has_cases():
+    assert {kind for kind, _ in tflite_cases.CASES} == OPERATORS
+
+
+@pytest.mark.parametrize("runtime", tflite_oracles.RUNTIMES)
+@pytest.mark.parametrize(("kind", "dtype"), tflite_cases.CASES)
+def test_a_node_equals_the_runtime_unless_it_is_marked_borrowed(kind, dtype, runtime):
+    for seed in seeds(kind, dtype):
+        content, inputs = tflite_cases.make(kind, dtype, seed)
+        model = qconv.load(content, runtime, engine="reference")
+        marks, outputs = fidelities(model), model.run(inputs)
+        if "borrowed" in marks and seed:
+            continue  # a runtime that aborts is slow to restart
+        try:
+            observed = tflite_oracles.run(runtime, content, inputs).outputs
+        except tflite_oracles.RefusedError:
+            assert marks & {"borrowed", "inexact"}, f"seed {seed}"
+        else:
+            agree = outputs_agree(outputs, observed, exact="inexact" not in marks)
+            assert agree != ("borrowed" in marks), f"seed {seed}"
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [case for case in tflite_cases.CASES if case[1] == "int8"])
+def test_a_circle_file_gives_what_its_tflite_twin_does(kind, dtype):
+    for seed, match in enumerate(("tflite-micro", "onert-micro", "onnxruntime-avx2")):
+        twins = [tflite_cases.make(kind, dtype, seed, circle) for circle in (False, True)]
+        tflite, circle = (qconv.load(content, match, engine="reference").run(inputs) for content, inputs in twins)
+        assert outputs_agree(tflite, circle, exact=True)
+
+
+@pytest.mark.parametrize("match", PROFILES)
+def test_operators_with_one_byte_input_are_tables(match):
+    for kind in ("RELU", "RELU6", "RELU_N1_TO_1", "LEAKY_RELU", "HARD_SWISH", "LOGISTIC", "TANH", "ELU", "QUANTIZE"):
+        (node,) = lowered_nodes(qconv.load(tflite_cases.make(kind, "int8", 0)[0], match, engine="reference"))
+        assert isinstance(node.op, Lookup)
+
+
+@pytest.mark.parametrize(
+    ("match", "kind", "dtype", "expected"),
+    [
+        ("tflite-micro", "CONV_2D", "int8", "verified"),
+        ("tflite-micro", "CONV_2D", "uint8", "borrowed"),
+        ("litert-reference", "CONV_2D", "uint8", "verified"),
+        ("cmsis-nn", "ADD", "int8", "source"),
+        ("onert-micro", "CONV_2D", "int8", "source"),
+        ("onert-micro", "HARD_SWISH", "int8", "borrowed"),
+        ("onnxruntime", "CONV_2D", "int8", "borrowed"),
+        ("xnnpack", "SOFTMAX", "float32", "inexact"),
+    ],
+)
+def test_fidelity(match, kind, dtype, expected):
+    assert fidelities(qconv.load(tflite_cases.make(kind, dtype, 0)[0], match, engine="reference")) == {expected}
