@@ -1,20 +1,24 @@
 """Operators that only ONNX files have."""
 
 import math
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
 
 from qconv.arithmetic.rounding import Array, fused_multiply_add, wrap_int32
+from qconv.graph.ops.elementwise import Dequantize, Quantize
 from qconv.graph.ops.onnx_only import (
     Compare,
     Curve,
     Expand,
     FloatConv,
+    FloatMean,
     IntegerMatMul,
     Interpolate,
     MatMul,
     Reduce,
+    SumOrder,
     Where,
     WindowSum,
 )
@@ -120,14 +124,18 @@ def _aligned_lanes(rows: Array) -> Array:
     return sums
 
 
-def _fours(rows: Array) -> Array:
-    """Runs of four, then one of two, are summed on their own and then added in order."""
-    fours, rest = _vectors(rows, 4)
-    two, last = _vectors(rest, 2)
-    return _in_order(np.cumsum(fours, axis=2)[..., -1], two.sum(axis=2), last)
+_SUMS: dict[SumOrder, Callable[[Array], Array]] = {
+    "in-order": _in_order,
+    "four-lanes": _four_lanes,
+    "aligned-lanes": _aligned_lanes,
+}
 
 
-_SUMS = {"in-order": _in_order, "four-lanes": _four_lanes, "aligned-lanes": _aligned_lanes, "fours": _fours}
+@compute.register
+def _float_mean(op: FloatMean, x: Array) -> Array:
+    sums = compute(op.sum, compute(Dequantize(quantization=op.input), x))
+    means = np.asarray(sums / np.float32(math.prod(x.shape[axis] for axis in op.sum.axes)))
+    return compute(Quantize(quantization=op.output, dtype=op.dtype, rounding="half-even"), means)
 
 
 @compute.register

@@ -1,23 +1,24 @@
 """Operators that only ONNX files have: the float arithmetic that quantizers leave, and dynamic quantization."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.rounding import Array, DType
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_axes, expect_dtype
 from qconv.graph.ops.elementwise import Elementwise
-from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT32, Shape, Tensor
+from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT32, Quantization, Shape, Tensor
 from qconv.graph.window import Window
 
 BOOL = np.dtype(np.bool_)
 FLOAT_TYPES = (np.dtype(np.float16), FLOAT32, np.dtype(np.float64))
 
 CurveName: TypeAlias = Literal["erf", "logistic", "rational-logistic", "rational-tanh"]
-SumOrder: TypeAlias = Literal["numpy", "in-order", "four-lanes", "aligned-lanes", "fours"]
+SumOrder: TypeAlias = Literal["numpy", "in-order", "four-lanes", "aligned-lanes"]
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,24 @@ class Reduce(Op):
         return tuple(1 if axis in self.axes else x.shape[axis] for axis in kept), x.dtype
 
     def keeps_samples_apart(self, *inputs: Tensor) -> bool:
-        return 0 not in self.axes and self.order != "aligned-lanes"
+        return 0 not in self.axes and (self.order != "aligned-lanes" or math.prod(inputs[0].shape[1:]) % 4 == 0)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FloatMean(Op):
+    """Bytes dequantized, summed in float32 as `sum` says, divided by their count, and quantized half-even."""
+
+    sum: Reduce
+    input: Quantization
+    output: Quantization
+    dtype: DType
+
+    def result(self, *inputs: Tensor) -> Result:
+        expect_dtype(inputs[0], BYTE_TYPES)
+        return self.sum.result(*inputs)[0], self.dtype
+
+    def keeps_samples_apart(self, *inputs: Tensor) -> bool:
+        return self.sum.keeps_samples_apart(*inputs)
 
 
 @dataclass(frozen=True)

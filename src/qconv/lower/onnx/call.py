@@ -20,6 +20,7 @@ MICROSOFT = "com.microsoft."
 MANY = 2**31
 
 Lowering: TypeAlias = Callable[["Call"], Value | list[Value]]
+_L = TypeVar("_L", bound=Lowering)
 _T = TypeVar("_T")
 
 
@@ -37,11 +38,11 @@ REGISTRY: dict[str, Operator] = {}
 
 def operator(
     *kinds: str, inputs: int | tuple[int, int] = 1, refusal: Callable[[SourceNode], str | None] = lambda node: None
-) -> Callable[[Lowering], Lowering]:
+) -> Callable[[_L], _L]:
     """Register a lowering. `inputs` is their number, or the least and the most."""
     required, most = (inputs, inputs) if isinstance(inputs, int) else inputs
 
-    def register(lower: Lowering) -> Lowering:
+    def register(lower: _L) -> _L:
         REGISTRY.update(dict.fromkeys(kinds, Operator(lower, required, most, refusal)))
         return lower
 

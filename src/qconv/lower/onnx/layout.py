@@ -1,4 +1,4 @@
-"""Follows which images ONNX Runtime holds channels-last. Its means, resizes and broadcast adds depend on that."""
+"""Follows which images ONNX Runtime holds channels-last. Its resizes and broadcast adds depend on that."""
 
 from qconv.graph.source import SourceNode
 from qconv.lower.onnx.call import MICROSOFT

@@ -106,7 +106,7 @@ def _matmul_integer_to_float(call: Call) -> Value:
 
 @operator(MICROSOFT + "DynamicQuantizeMatMul", inputs=(3, 5))
 def _dynamic_quantize_matmul(call: Call) -> Value:
-    a, scale, zero_point = map(call.emit, dynamic_quantization(call))
+    a, scale, zero_point = (call.emit(value) for value in dynamic_quantization(call))
     return _to_float(call, _sums(call, a, zero_point, 1, 3), scale, call.input(2), 4)
 
 

@@ -43,11 +43,7 @@ def _dequantize(call: Call) -> Value:
 
 
 @operator("DynamicQuantizeLinear")
-def _dynamic_quantize(call: Call) -> list[Value]:
-    return list(dynamic_quantization(call))
-
-
-def dynamic_quantization(call: Call) -> tuple[Step, Tensor, Step]:
+def dynamic_quantization(call: Call) -> list[Value]:
     """The first input as uint8 over its own range, with that scale and zero point."""
     expect_dtype(x := call.input(), (FLOAT32,))
     every_axis = tuple(range(len(x.shape)))
@@ -59,7 +55,7 @@ def dynamic_quantization(call: Call) -> tuple[Step, Tensor, Step]:
     zero_point = call.emit(call.numpy("rint", call.numpy("divide", call.numpy("negative", low), scale)))
     steps = call.numpy("add", call.numpy("rint", call.numpy("divide", x, scale)), zero_point)
     to_bytes = Target(Quantization.of(1), UINT8).quantize
-    return call.apply(to_bytes, steps), scale, call.apply(to_bytes, zero_point)
+    return [call.apply(to_bytes, steps), scale, call.apply(to_bytes, zero_point)]
 
 
 def scaled_sums(call: Call, sums: Value, scales: np.typing.ArrayLike, axis: int) -> Step:

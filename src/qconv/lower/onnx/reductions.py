@@ -7,10 +7,10 @@ import numpy as np
 
 from qconv.graph.ops.general import ArgMax
 from qconv.graph.ops.movement import Reshape, Slice
-from qconv.graph.ops.onnx_only import Reduce, SumOrder
+from qconv.graph.ops.onnx_only import FloatMean, Reduce, SumOrder
 from qconv.graph.tensor import FLOAT32, INT64, Tensor
 from qconv.lower.onnx.call import Call, operator, positive_axes
-from qconv.lower.onnx.context import Step, Value
+from qconv.lower.onnx.context import Step, Target, Value
 from qconv.lower.onnx.movement import held, moved, shape_of
 
 
@@ -22,8 +22,6 @@ def _axes(call: Call, rank: int) -> tuple[int, ...]:
 def _sum_order(call: Call, x: Tensor, axes: tuple[int, ...]) -> SumOrder:
     if call.context.rules.floats == "numpy" or x.dtype != FLOAT32 or not axes:
         return "numpy"
-    if x.name in call.context.channels_last and axes == tuple(range(2, len(x.shape))):
-        return "fours"
     return "aligned-lanes" if axes == tuple(range(axes[0], len(x.shape))) else "in-order"
 
 
@@ -48,9 +46,17 @@ def _sum(call: Call) -> Value:
     terms = x if call.kind in ("ReduceSum", "ReduceMean") else call.numpy("multiply", x, x)
     op = Reduce("sum", axes, call.flag("keepdims", True), _sum_order(call, x, axes))
     sums = call.apply(op, terms, fidelity="inexact" if x.dtype.kind == "f" else None)
-    if call.kind == "ReduceMean":
-        return replace(call.numpy("divide", sums, math.prod(x.shape[axis] for axis in axes)), fidelity=sums.fidelity)
-    return call.numpy("sqrt", sums, fidelity=sums.fidelity) if call.kind == "ReduceL2" else sums
+    if call.kind != "ReduceMean":
+        return call.numpy("sqrt", sums, fidelity=sums.fidelity) if call.kind == "ReduceL2" else sums
+
+    def shortcut(target: Target, _: bool) -> Step | None:
+        if not (coded := call.coded()) or not coded.is_activation:
+            return None
+        mean = FloatMean(sum=op, input=coded.quantization, output=target.quantization, dtype=target.dtype)
+        return Step(mean, [coded.codes], "inexact")
+
+    count = math.prod(x.shape[axis] for axis in axes)
+    return replace(call.numpy("divide", sums, count), fidelity=sums.fidelity, shortcut=shortcut)
 
 
 @operator("ArgMax", "ArgMin")

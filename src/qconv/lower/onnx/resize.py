@@ -79,7 +79,8 @@ def _coordinates(call: Call, old: int, new: int, scale: np.float32) -> Array:
         case "pytorch_half_pixel" if new == 1:
             return index
         case "half_pixel_symmetric":
-            return old / 2 * (1 - new / (scale * old)) + (index + 0.5) / scale - 0.5
+            offset = old / 2 * (1 - new / (scale * old))
+            return (offset + (index.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
     return (index + 0.5) / scale - 0.5
 
 
@@ -96,14 +97,17 @@ def _linear(call: Call, places: dict[int, Array]) -> Step:
     # Channels-last bytes take the runtime's fixed-point kernel, whose sums float64 holds exactly.
     moved_last = x.name in call.context.channels_last
     fixed_point = x.dtype in BYTE_TYPES and len(x.shape) == 4 and (moved_last or 1 in places)
+    if len(x.shape) == 4:  # the runtime interpolates along both axes of an image, even if one keeps its size
+        image = (1, 2) if 1 in places else (2, 3)
+        places = {axis: np.arange(x.shape[axis], dtype=np.float32) for axis in image} | places
     indices, weights = [], []
-    for axis, coordinates in places.items():
+    for axis, coordinates in sorted(places.items()):
         inside = np.clip(coordinates, 0, x.shape[axis] - 1)
-        neighbours = np.minimum(np.floor(inside) + np.float32([[0], [1]]), x.shape[axis] - 1)
+        neighbours = np.minimum(np.floor(inside) + np.array([[0], [1]], np.float32), x.shape[axis] - 1)
         if fixed_point:
             inside = np.floor(inside.astype(np.float64) * 2**_FRACTION_BITS) / 2**_FRACTION_BITS
         distances = abs(inside - neighbours)
         indices.append(neighbours.astype(np.int64))
         weights.append(np.where(neighbours[0] == neighbours[1], 0.5, distances[::-1]))
-    op = Interpolate(axes=tuple(places), indices=tuple(indices), weights=tuple(weights))
+    op = Interpolate(axes=tuple(sorted(places)), indices=tuple(indices), weights=tuple(weights))
     return Step(op, [x], "inexact", x.quantization)
