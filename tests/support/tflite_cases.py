@@ -1,6 +1,7 @@
 """Random one-operator TFLite models with inputs, made to tell rounding rules apart. They need no peer.
 
-`make(kind, dtype, seed)` gives (file, inputs). Odd seeds use round scales, which put many results on a tie.
+`make(kind, dtype, seed)` gives (file, inputs). Odd seeds use round scales, which put many results on a tie. Seeds from
+FAR_APART on use scales that are hundreds of times too large or too small.
 """
 
 import math
@@ -12,6 +13,7 @@ from tests.support.tflite_builder import ModelBuilder
 
 QUANTIZED = ("int8", "uint8", "int16")
 ANY = (*QUANTIZED, "float32")
+FAR_APART = 1000
 _MAKERS = {}
 CASES = []
 """Every (kind, dtype) that `make` takes."""
@@ -48,6 +50,8 @@ class Case:
         return int(self.rng.integers(low, high + 1))
 
     def scale(self, near=0.04):
+        if self.seed >= FAR_APART:
+            near *= 2.0 ** self.pick(0, 0, 0, -9, -6, -3, 3, 5)
         if self.seed % 2:
             return 2.0 ** round(math.log2(near)) * self.pick(0.5, 0.75, 1, 1, 1.5, 2) * self.pick(1, 1, 0.8)
         return near * 2 ** self.rng.uniform(-1.5, 1.5)

@@ -1,5 +1,6 @@
 """Every operator and type against the real runtimes. QCONV_TEST_SEEDS sets how many random models each gets."""
 
+import dataclasses
 import os
 
 import numpy as np
@@ -47,6 +48,33 @@ def test_a_node_equals_the_runtime_unless_it_is_marked_borrowed(kind, dtype, run
         else:
             agree = outputs_agree(outputs, observed, exact="inexact" not in marks)
             assert agree != ("borrowed" in marks), f"seed {seed}"
+
+
+@pytest.mark.parametrize("runtime", tflite_oracles.RUNTIMES[2:])
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [(kind, "int8") for kind in ("ADD", "SUB", "MUL", "HARD_SWISH", "ELU", "QUANTIZE", "SUM")]
+    + [("LEAKY_RELU", "int16")],
+)
+def test_scales_that_are_far_apart(kind, dtype, runtime):
+    compared = 0
+    for seed in range(tflite_cases.FAR_APART, tflite_cases.FAR_APART + (SEEDS or 12)):
+        content, inputs = tflite_cases.make(kind, dtype, seed)
+        try:
+            observed = tflite_oracles.run(runtime, content, inputs).outputs
+        except tflite_oracles.RefusedError:
+            continue
+        model = qconv.load(content, runtime, engine="reference")
+        if fidelities(model) == {"verified"}:
+            assert outputs_agree(model.run(inputs), observed, exact=True), f"seed {seed}"
+            compared += 1
+    assert compared >= 4
+
+
+@pytest.mark.parametrize("change", [{"softmax": "best"}, {"add": 3}, {"conversion_width": 0}, {"lacks": "all"}])
+def test_a_rule_that_makes_no_sense_is_refused(change):
+    with pytest.raises(qconv.QConvError, match=next(iter(change))):
+        dataclasses.replace(qconv.profile("tflite-micro").tflite, **change)
 
 
 @pytest.mark.parametrize(("kind", "dtype"), [case for case in tflite_cases.CASES if case[1] == "int8"])

@@ -1,10 +1,11 @@
 """How each runtime of the TFLite family computes the operators other than convolution."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, get_args, get_origin
 
 from qconv.arithmetic.rescale import DOUBLE, FLOAT, SINGLE, UP, Rescale
 from qconv.arithmetic.rounding import Rounding
+from qconv.errors import InvalidValueError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,9 @@ class TfliteRules:
     requantize: Rescale | None = DOUBLE
     """QUANTIZE between 8-bit types. None multiplies by a factor with eight fraction bits."""
     leaky_relu: Rescale | None = DOUBLE
+    signed_int16_slope: bool = False
+    """Whether int16 LEAKY_RELU multiplies by a negative slope, rather than by its magnitude before negating."""
+    elu: Literal["expm1", "exp"] = "expm1"
     relu6_rescales: bool = True
     softmax: Literal["fixed-point", "float"] = "fixed-point"
     int16_softmax_tables: Literal["float32", "float64"] = "float64"
@@ -67,6 +71,20 @@ class TfliteRules:
     fallback: Fallback | None = None
     """Set if these are the rules of the XNNPACK delegate."""
 
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, origin = getattr(self, field.name), get_origin(field.type)
+            kind: Any = tuple if origin is tuple else field.type
+            if not (value in get_args(kind) if origin is Literal else isinstance(value, kind)):
+                raise InvalidValueError(f"{field.name}: expected {getattr(kind, '__args__', kind)}, got {value!r}")
+        if self.conversion_width < 1:
+            raise InvalidValueError(f"conversion_width: expected a positive integer, got {self.conversion_width}")
+
+    def runs(self, operator: str, dtype: str) -> bool:
+        """Whether the runtime has a kernel of its own for this operator on this type."""
+        typed = f"{operator} {dtype}"
+        return typed in self.has or {operator, typed, dtype, "all"}.isdisjoint(self.lacks)
+
 
 def _on(dtype: str, operators: str) -> tuple[str, ...]:
     return tuple(f"{operator} {dtype}" for operator in operators.split())
@@ -83,6 +101,7 @@ LITERT_REFERENCE = TfliteRules(
 LITERT_BUILTIN = replace(
     LITERT_REFERENCE,
     vector_add=True,
+    signed_int16_slope=True,
     polynomial_int16_sigmoid=True,
     unbiased_int16_sums=32,
     transposed_uint8=replace(UP, vector_width=16),
@@ -95,6 +114,7 @@ LITERT_BUILTIN = replace(
     quantize_rounding="half-even",
     quantize_by_reciprocal=True,
     conversion_width=8,
+    lacks=(*LITERT_REFERENCE.lacks, *_on("beyond 16 bits", "ADD MUL")),
 )
 XNNPACK = replace(
     LITERT_REFERENCE,
@@ -114,6 +134,7 @@ XNNPACK = replace(
 )
 MICRO = TfliteRules(
     shifts_int16=False,
+    elu="exp",
     relu6_rescales=False,
     int16_softmax_tables="float32",
     sigmoid="fixed-point",

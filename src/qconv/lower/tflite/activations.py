@@ -18,6 +18,7 @@ from qconv.lower.tflite.step import QUANTIZED_TYPES, Step, lowers, quantization_
 from qconv.lower.tflite.tables import (
     all_values,
     centered_values,
+    exp32,
     finish_quantized,
     finish_table,
     real_values,
@@ -59,6 +60,9 @@ def _smooth_function(step: Step) -> None:
     expect_dtype(step.x, BYTE_TYPES)
     if step.node.kind == "RSQRT":
         finish_table(step, _fixed_point_rsqrt(step))
+    elif step.node.kind == "ELU" and step.rules.elu == "exp":
+        real = real_values(step)
+        finish_quantized(step, np.where(real < 0, exp32(real) - 1, real))
     else:
         finish_quantized(step, run_op(op, real_values(step)))
 
@@ -97,11 +101,12 @@ def _leaky_relu(step: Step) -> None:
     if (rule := step.rules.leaky_relu) is None:
         above, below = times_q8(values, scale_ratio(step)), times_q8(values, scale_ratio(step) * np.float32(alpha))
     else:
+        sign = -1 if alpha < 0 and not (step.x.dtype == INT16 and step.rules.signed_int16_slope) else 1
         above, below = (
             Requantizer.of(rule, rule.real_multipliers(x.scale, slope, y.scale), 0, INT32).apply(values).astype(INT64)
-            for slope in (1, abs(alpha))
+            for slope in (1, sign * alpha)
         )
-        below = -below if alpha < 0 else below
+        below *= sign
     finish_table(step, np.where(values >= 0, above, below) + y.zero_point)
 
 
@@ -121,9 +126,14 @@ def _hard_swish(step: Step) -> None:
     # The gate is x / 3 in Q0.15, saturated, then mapped from -1..1 to 0..1.
     gate = np.clip(fine << min(max(gate_shift - 1, 0), 16), *type_range(INT16))
     gate = shift_right(gate * gate_factor, 15, "half-up")
-    gate = np.clip(gate * 2, *type_range(INT16)) if gate_shift > 0 else shift_right(gate, -gate_shift, "half-away")
+    gate = np.clip(gate * 2, *type_range(INT16)) if gate_shift > 0 else _shift_int16(gate, -gate_shift)
     product = shift_right(((gate + 2**15) >> 1) * shift_right(fine * output_factor, 15, "half-up"), 15, "truncate")
-    finish_table(step, (shift_right(product, -output_shift, "half-away") + y.zero_point).astype(INT16))
+    finish_table(step, (_shift_int16(product, -output_shift) + y.zero_point).astype(INT16))
+
+
+def _shift_int16(values: Array, shift: int) -> Array:
+    """Rounds half away. From 16 bits on, the runtimes' rounding mask overflows and leaves only the sign."""
+    return shift_right(values, shift, "half-away") if shift < 16 else np.where(values < 0, -1, 1)
 
 
 def _short_multiplier(real: np.float32) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """Operators with two inputs, which broadcast."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import zip_longest
 
@@ -8,11 +9,12 @@ import numpy as np
 
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE, SINGLE, Rescale
+from qconv.arithmetic.rounding import Array, type_range
 from qconv.graph.ops.base import Op, expect_dtype
 from qconv.graph.ops.elementwise import Mul, RescaledAdd, WeightedAdd
 from qconv.graph.ops.general import Ufunc
 from qconv.graph.ops.tflite_only import Divide, PRelu, Requantize, Tailed
-from qconv.graph.tensor import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Quantization, Shape
+from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT8, INT16, INT32, INT64, UINT8, Quantization, Shape
 from qconv.lower.tflite.step import QUANTIZED_TYPES, UNSCALED, Step, lowers, quantization_of
 from qconv.lower.tflite.tables import all_values
 from qconv.reference import run_op
@@ -27,6 +29,13 @@ def _quantizations(step: Step) -> tuple[Quantization, Quantization, Quantization
 def _finish_plain(step: Step, op: Ufunc | Divide) -> None:
     expect_dtype(step.x, _PLAIN_TYPES)
     step.finish_plain(op, step.x, step.input(1))
+
+
+def _note_overflow(step: Step, function: Callable[[Array, Array], Array]) -> None:
+    """Some vector loops wrap a result at 16 bits before they clamp it to 8. That is not imitated."""
+    if step.x.dtype in BYTE_TYPES:
+        a, b = ((np.array(type_range(step.x.dtype)) - q.zero_point) * q.scale for q in _quantizations(step)[:2])
+        step.uses("beyond 16 bits", np.abs(function(a[:, None], b)).max() / quantization_of(step.y).scale > 2**15 - 256)
 
 
 @lowers("ADD", "SUB", inputs=2)
@@ -44,6 +53,7 @@ def _add(step: Step) -> None:
         op = _shifted_add(step, subtracts)
     else:
         op = _rescaled_add(step, rule, subtracts)
+        _note_overflow(step, np.add)
         if step.rules.vector_add and not subtracts:
             op = _with_vector_loop(step, op)
     step.finish(op, step.x, step.input(1))
@@ -135,6 +145,7 @@ def _mul(step: Step) -> None:
         return
     (a, b, y), rule = _quantizations(step), step.rules.mul
     requantizer = step.requantizer(rule, rule.real_multipliers(a.scale, b.scale, y.scale))
+    _note_overflow(step, np.multiply)
     step.finish(Mul(zero_points=(a.zero_point, b.zero_point), requantizer=requantizer), step.x, step.input(1))
 
 

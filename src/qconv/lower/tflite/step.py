@@ -179,11 +179,7 @@ class Step:
             self.fidelity = "borrowed"
 
     def _fidelity(self) -> Fidelity | None:
-        kind, dtype = self.node.kind, self.data.dtype.name
-        lacks = not {kind, f"{kind} {dtype}", dtype, "all"}.isdisjoint(self.rules.lacks)
-        if self.fidelity is None and lacks and f"{kind} {dtype}" not in self.rules.has:
-            return "borrowed"
-        return self.fidelity
+        return self.fidelity or (None if self.rules.runs(self.node.kind, self.data.dtype.name) else "borrowed")
 
 
 class Lowering(NamedTuple):
