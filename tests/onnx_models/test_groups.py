@@ -96,6 +96,29 @@ GROUPS = {
     "gemm with beta": lambda m: out(m, m.node("Gemm", rows(m), matrix(m), bias(m), beta=0.5)),
     "gemm with bias scale off": lambda m: out(m, m.node("Gemm", rows(m), matrix(m), bias(m, 1.5))),
     "gemm with float bias": lambda m: out(m, m.node("Gemm", rows(m), matrix(m), np.float32([0.1, -0.2, 0.33, 1]))),
+    "gemm with alpha and no bias": lambda m: out(m, m.node("Gemm", rows(m), matrix(m), alpha=0.5)),
+    "gemm and working relu": lambda m: out(m, m.node("Relu", m.node("Gemm", rows(m), matrix(m), bias(m)))),
+    "matmul and working relu": lambda m: out(m, m.node("Relu", m.node("MatMul", rows(m), matrix(m)))),
+    "matmul and leaky relu": lambda m: out(m, m.node("LeakyRelu", m.node("MatMul", rows(m), matrix(m)))),
+    "pairs around an identity": lambda m: m.pair(m.node("Identity", m.pair(conv(m), 0.06, U8(128))), 0.04, U8(30)),
+    "add and idle relu": lambda m: out(m, m.node("Relu", m.node("Add", image(m), m.dequantize(U8(9), 0.03, U8(0)))), 0),
+    "weights transposed by a stated order": lambda m: out(
+        m, m.node("MatMul", rows(m), m.node("Transpose", weights(m, W.reshape(4, 36)), perm=[1, 0]))
+    ),
+    "weights reshaped as floats": lambda m: out(m, conv(m, w=m.node("Reshape", weights(m), [4, 4, 1, 9]))),
+    "stacked matmul and bias": lambda m: out(
+        m,
+        m.node(
+            "Add",
+            m.node("MatMul", m.node("Reshape", image(m), [2, -1, 36]), matrix(m)),
+            np.float32([0.1, -0.2, 0.33, 1]),
+        ),
+        scale=0.02,
+    ),
+    "after a concat": lambda m: out(m, conv(m, m.node("Concat", image(m), image(m), axis=0))),
+    "add after pads": lambda m: out(
+        m, m.node("Add", *(m.node("Pad", image(m), [0, 0, k, k, 0, 0, 2 - k, 2 - k]) for k in (0, 1)))
+    ),
     "gemm to float": lambda m: m.node("Gemm", rows(m), matrix(m), bias(m)),
 }
 
@@ -122,7 +145,7 @@ def test_a_group_is_fused_where_the_runtime_fuses_it(name, tmp_path):
     proto = build(GROUPS[name])
     expected = session(proto, EXACT_UINT8, optimized_path=tmp_path / "optimized.onnx").run(None, {"x": X})
     kinds = {node.op_type for node in onnx.load(tmp_path / "optimized.onnx").graph.node}
-    in_float = bool(kinds & {"Conv", "FusedConv", "ConvTranspose", "Gemm", "MatMul", "FusedMatMul"})
+    in_float = bool(kinds & {"Conv", "FusedConv", "ConvTranspose", "Gemm", "MatMul", "FusedGemm", "FusedMatMul"})
     model = qconv.load(proto.SerializeToString(), runtime_profile())
     assert any(node.fidelity == "inexact" for node in session_of(model).declared_graph().nodes) == in_float
     (assert_close if in_float else assert_same)(model.run(X), expected)

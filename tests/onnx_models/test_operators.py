@@ -176,6 +176,13 @@ FLOATS = [
     ("Gelu", [], {"approximate": "tanh"}),
     ("Dropout", [], {}),
     ("Pow", [2], {}),
+    ("ms.FusedConv", [CHANNELS.reshape(1, 8, 1, 1)], {"activation": "Clip", "activation_params": [-1.0, 2.0]}),
+    ("ms.FusedConv", [CHANNELS.reshape(1, 8, 1, 1), [1.0]], {"activation": "LeakyRelu", "activation_params": [0.1]}),
+    (
+        "ms.FusedMatMul",
+        [np.linspace(-1, 1, 27, dtype=np.float32).reshape(3, 9)],
+        {"transA": 1, "transB": 1, "alpha": 0.5},
+    ),
     ("PRelu", [CHANNELS.reshape(8, 1, 1)], {}),
     ("BatchNormalization", [CHANNELS] * 4, {}),
     ("InstanceNormalization", [CHANNELS] * 2, {}),

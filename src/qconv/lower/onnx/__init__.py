@@ -12,9 +12,11 @@ from qconv.lower.onnx import (  # noqa: F401
     activations,
     binary,
     conv,
+    fused,
     matmul,
     movement,
     normalization,
+    padding,
     pools,
     quantization,
     reductions,
@@ -24,7 +26,7 @@ from qconv.lower.onnx import (  # noqa: F401
 from qconv.lower.onnx.call import MANY, REGISTRY, Call
 from qconv.lower.onnx.context import Context, Step
 from qconv.lower.onnx.layout import track_layout
-from qconv.lower.onnx.pairs import merge_double_pairs
+from qconv.lower.onnx.rewrites import rewritten
 
 OPERATORS = tuple(sorted([*REGISTRY, "Constant"]))
 """Every supported operator. Those outside the standard domain carry their domain as a prefix."""
@@ -68,7 +70,7 @@ def lower_nodes(source: SourceGraph, builder: Builder) -> None:
     # Scales come from the file, so the arithmetic on them may overflow as the runtime's does.
     with np.errstate(all="ignore"):
         if builder.profile.onnx.optimizes:
-            source = merge_double_pairs(source)
+            source = rewritten(source)
         context = Context(source, builder)
         for node in source.nodes:
             _lower_node(context, node)
@@ -83,7 +85,7 @@ def _lower_node(context: Context, node: SourceNode) -> None:
     with context.builder.at(node):
         result = REGISTRY[node.kind].lower(Call(context, node))
         values = result if isinstance(result, list) else [result]
-        if extra := [name for name in node.outputs[len(values) :] if name and context.is_read(name)]:
+        if extra := [name for name in node.outputs[len(values) :] if name and context.readers(name)]:
             raise UnsupportedError(f"expected {len(values)} output(s) in use, found also {extra}")
     for name, value in zip(node.outputs, values, strict=False):
         if name:

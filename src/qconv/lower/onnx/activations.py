@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.arithmetic.profile import Fidelity
 from qconv.arithmetic.rounding import type_range
 from qconv.errors import InvalidTypeError
 from qconv.graph.ops.elementwise import Lookup
@@ -67,30 +66,34 @@ def _clamped(call: Call, x: Tensor, low: float, high: float) -> Step:
     if x.dtype in BYTE_TYPES:
         return _clamp_table(x, low, high)
 
-    def shortcut(target: Target, grouped: bool) -> Step | Tensor:
+    def shortcut(target: Target, grouped: bool) -> Step | Tensor | None:
         # Quantization keeps order, so the clamp can follow it. One that changes nothing does not break a group.
         bounds = tuple(target.codes([low, high]).tolist())
-        if bounds == type_range(target.dtype):
+        idle = bounds == type_range(target.dtype)
+        if call.context.is_tabulated(x) and not (idle and call.context.has_shortcut(x)):
+            return None
+        if idle:
             return call.context.quantize(x, target, grouped)
         return _clamp_table(call.context.quantized(x, target, grouped=False), *bounds)
 
     step = call.numpy("maximum", x, low) if low > -math.inf else call.numpy("positive", x)
     step = call.numpy("minimum", step, high) if high < math.inf else step
-    wanted = x.dtype == FLOAT32 and low <= high and not call.context.is_tabulated(x)
-    return replace(step, shortcut=shortcut if wanted else None)
+    return replace(step, shortcut=shortcut if x.dtype == FLOAT32 and low <= high else None)
 
 
 def _by_sign(call: Call, x: Tensor, negative: Value) -> Step:
     return call.apply(Where(), call.apply(Compare("less"), x, 0), negative, x)
 
 
-def _curve_fidelity(call: Call) -> Fidelity | None:
-    return None if call.context.rules.floats == "mlas" else "inexact"
+def _leaky_relu(call: Call, x: Tensor) -> Step:
+    scaled = call.numpy("multiply", x, alpha := call.attribute("alpha", float, 0.01))
+    return call.numpy("maximum", x, scaled) if 0 < alpha <= 1 else _by_sign(call, x, scaled)
 
 
 def _sigmoid(call: Call, x: Tensor) -> Step:
-    name = "rational-logistic" if call.context.rules.floats == "mlas" else "logistic"
-    return Step(Curve(name), [x], _curve_fidelity(call))  # type: ignore[arg-type]
+    if call.context.rules.floats == "mlas":
+        return Step(Curve("rational-logistic"), [x])
+    return Step(Curve("logistic"), [x], "inexact")
 
 
 def _tanh(call: Call, x: Value) -> Step:
@@ -127,7 +130,7 @@ _FUNCTIONS: dict[str, Callable[[Call, Tensor], Step]] = {
     "Softplus": _softplus,
     "Gelu": _gelu,
     "Erf": lambda call, x: Step(Curve("erf"), [x], "inexact"),
-    "LeakyRelu": lambda call, x: _by_sign(call, x, call.numpy("multiply", x, call.attribute("alpha", float, 0.01))),
+    "LeakyRelu": _leaky_relu,
     "Elu": lambda call, x: _elu(call, x, call.attribute("alpha", float, 1.0)),
     "Selu": lambda call, x: call.numpy(
         "multiply", _elu(call, x, call.attribute("alpha", float, 1.6732632)), call.attribute("gamma", float, 1.050701)

@@ -40,11 +40,26 @@ def _numbers(call: Call) -> list[Tensor]:
 
 @operator(*_ARITHMETIC, inputs=2)
 def _arithmetic(call: Call) -> Value:
+    if call.kind == "Add" and (operands := _gemm_operands(call)):
+        return call.instead("Gemm", operands)
     step = call.numpy(_ARITHMETIC[call.kind], *_numbers(call))
     a, b = call.coded(0), call.coded(1)
     if a and b and call.kind in ("Add", "Mul"):
         return replace(step, shortcut=call.context.fusion([a, b], lambda target: _integer(call, a, b, target)))
     return step
+
+
+def _gemm_operands(call: Call) -> tuple[str, ...] | None:
+    """The runtime joins a product of two matrices and the bias that follows it."""
+    context = call.context
+    for product, bias in (call.node.inputs, call.node.inputs[::-1]) if context.rules.optimizes else ():
+        writer = context.writer(product)
+        if writer and writer.kind == "MatMul" and len(context.readers(product)) == 1 and bias not in ("", product):
+            shape = context.tensor(product).shape
+            suited = (shape, shape[1:], (1, *shape[1:])) if len(shape) == 2 else (shape[-1:],)
+            if len(shape) >= len(context.shape(writer.inputs[1])) == 2 and context.shape(bias) in suited:
+                return (*writer.inputs, bias)
+    return None
 
 
 @operator(MICROSOFT + "QLinearAdd", MICROSOFT + "QLinearMul", inputs=(7, 8))

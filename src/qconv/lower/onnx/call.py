@@ -1,7 +1,7 @@
 """The table of supported operators, and the checked view of a node that each of them is lowered from."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -150,10 +150,18 @@ class Call:
         dtype = [x.dtype for x in tensors if isinstance(x, Tensor)][-1]
         with np.errstate(all="ignore"):
             operands = [x if isinstance(x, Tensor) else self.emit(np.asarray(x).astype(dtype)) for x in tensors]
-        return Step(op, operands, fidelity)
+        # Runtimes widen half precision between some operators and not others.
+        return Step(op, operands, "inexact" if dtype == np.float16 else fidelity)
 
     def numpy(self, function: str, *inputs: Value | float, fidelity: Fidelity | None = None) -> Step:
         return self.apply(Ufunc(function), *inputs, fidelity=fidelity)
+
+    def instead(self, kind: str, inputs: Sequence[str], /, **attributes: Any) -> Value:
+        """What a standard operator with one output would give for these inputs."""
+        node = replace(self.node, kind=kind, inputs=tuple(inputs), attributes=attributes)
+        value = REGISTRY[kind].lower(Call(self.context, node))
+        assert not isinstance(value, list)
+        return value
 
     @property
     def microsoft_fidelity(self) -> Fidelity | None:

@@ -22,7 +22,7 @@ from qconv.graph.ops.general import Cast, Ufunc
 from qconv.graph.ops.movement import Reshape
 from qconv.graph.ops.onnx_only import Compare, Curve, Where
 from qconv.graph.source import SourceGraph, SourceNode
-from qconv.graph.tensor import BYTE_TYPES, Quantization, Tensor
+from qconv.graph.tensor import BYTE_TYPES, FLOAT32, Quantization, Shape, Tensor
 from qconv.lower.builder import Builder
 from qconv.reference import run_op
 
@@ -128,11 +128,13 @@ class Context:
         """The images that the runtime holds channels-last, which changes the order of some of its arithmetic."""
         self._source = source
         self._coded: dict[str, Coded] = {}
+        self._dequantized: set[str] = set()
         self._tables: dict[str, _Table] = {}
         self._shortcuts: dict[str, tuple[Shortcut, SourceNode]] = {}
         self._quantized: dict[object, Tensor] = {}
         self._depth = 0
         self._readers = _distinct_readers(source)
+        self._writers = {name: node for node in source.nodes for name in node.outputs}
 
     def tensor(self, name: str) -> Tensor:
         """Constants are made on first use, so that fused weights never exist as floats."""
@@ -144,17 +146,33 @@ class Context:
         assert data is not None
         return self.builder.constant(data, name)
 
+    def shape(self, name: str) -> Shape:
+        return (self._coded[name].codes if name in self._coded else self.tensor(name)).shape
+
+    def stored_floats(self, name: str) -> Array | None:
+        """A float32 constant as the runtime sees it: it folds nothing that comes from a dequantization."""
+        return None if name in self._dequantized or (x := self.tensor(name)).dtype != FLOAT32 else x.data
+
     def coded(self, name: str) -> Coded | None:
         return self._coded.get(name)
 
     def is_tabulated(self, x: Tensor) -> bool:
-        return x.name in self._tables
+        return self._table(x) is not None
 
-    def is_read(self, name: str) -> bool:
-        return name in self._readers
+    def has_shortcut(self, x: Tensor) -> bool:
+        return x.name in self._shortcuts
+
+    def writer(self, name: str) -> SourceNode | None:
+        return self._writers.get(name)
+
+    def readers(self, name: str) -> list[SourceNode | None]:
+        """The nodes that read a tensor, and None if it is an output of the model."""
+        return self._readers.get(name, [])
 
     def define(self, value: Value, name: str) -> None:
         """Give a tensor of the file its value."""
+        if isinstance(value, Coded) or not self._dequantized.isdisjoint(self.node.inputs):
+            self._dequantized.add(name)
         if isinstance(value, Coded) and value.codes.data is not None:
             value.dequantize.result(value.codes)
             self._coded[name] = value
@@ -217,7 +235,7 @@ class Context:
         shortcut, origin = self._shortcuts[x.name]
         self._depth += 1
         with self.builder.at(origin):
-            found = shortcut(target, grouped and self._readers.get(x.name, 1) == 1)
+            found = shortcut(target, grouped and len(self.readers(x.name)) <= 1)
         self._depth -= 1
         return replace(found, origin=found.origin or origin) if isinstance(found, Step) else found
 
@@ -253,14 +271,12 @@ class Context:
             self._tables[output.name] = _Table(tables[0].codes, run_op(step.op, *operands), fidelity, self.node)
 
 
-def _distinct_readers(source: SourceGraph) -> dict[str, int]:
-    """How many readers each tensor has once the runtime has merged equal nodes and folded known shapes."""
+def _distinct_readers(source: SourceGraph) -> dict[str, list[SourceNode | None]]:
+    """The readers of each tensor once the runtime has merged equal quantizations and folded known shapes."""
     shapes = [source.tensors[name].shape for name in source.inputs]
     static = all(shape is not None and all(isinstance(size, int) for size in shape) for shape in shapes)
-    readers: dict[str, set[object]] = defaultdict(set, {name: {"output"} for name in source.outputs})
+    readers: dict[str, dict[object, SourceNode | None]] = defaultdict(dict, {n: {None: None} for n in source.outputs})
     for node in source.nodes:
-        for name in node.inputs:
-            found = readers[name]
-            if not (static and node.kind == "Shape"):
-                found.add(node.inputs if node.kind == "QuantizeLinear" else node)
-    return {name: len(found) for name, found in readers.items()}
+        for name in () if static and node.kind == "Shape" else node.inputs:
+            readers[name][node.inputs if node.kind == "QuantizeLinear" else node] = node
+    return {name: list(found.values()) for name, found in readers.items()}

@@ -9,7 +9,7 @@ from qconv.arithmetic.rounding import Array, round_float, saturate
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import expect_dtype
 from qconv.graph.ops.conv import Conv
-from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT8, INT32, Quantization, Tensor
+from qconv.graph.tensor import BYTE_TYPES, INT8, INT32, Quantization, Tensor
 from qconv.lower.conv import integer_conv, quantized_conv
 from qconv.lower.onnx.call import Call
 from qconv.lower.onnx.context import Coded, Step, Target
@@ -75,12 +75,12 @@ def coded_weights(call: Call, *channel_axes: int) -> Coded | None:
 
 def weights_quantized_unasked(call: Call) -> Coded | None:
     """ONNX Runtime turns the float weights of a group into int8 over their own range."""
-    if call.coded(1) or (w := call.input(1)).data is None or w.dtype != FLOAT32:
+    if (w := call.context.stored_floats(call.node.inputs[1])) is None:
         return None
-    low, high = w.data.min(initial=0), w.data.max(initial=0)
+    low, high = w.min(initial=0), w.max(initial=0)
     scale = (high - low) / np.float32(255) if high > low else np.float32(1)
     target = Target(Quantization.of(scale, saturate(np.rint(np.float32(-128) - low / scale), INT8)), INT8)
-    return Coded(call.emit(target.codes(w.data)), target.quantization)
+    return Coded(call.emit(target.codes(w)), target.quantization)
 
 
 def runtime_has_kernel(x: Coded, w: Coded) -> bool:
@@ -101,9 +101,9 @@ def group_bias(call: Call, sum_scales: Array, channels: int, tolerance: float) -
         ):
             return None
         return per_channel("bias", call.context.builder.value(codes), channels)
-    if (bias := call.input(BIAS)).data is None or bias.shape != (channels,) or bias.dtype != FLOAT32:
+    if (bias := call.context.stored_floats(call.node.inputs[BIAS])) is None or bias.shape != (channels,):
         return None
-    return saturate(round_float(bias.data / sum_scales, "half-even"), INT32).astype(np.int64)
+    return saturate(round_float(bias / sum_scales, "half-even"), INT32).astype(np.int64)
 
 
 def whole_bias(call: Call, sum_scales: Array, channels: int) -> Array | None:

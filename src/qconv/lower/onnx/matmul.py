@@ -118,8 +118,16 @@ def _matmul(call: Call) -> Value:
         expect_dtype(call.input(1), (call.input(0).dtype,))
         return Step(MatMul(), call.inputs(), "inexact")
     fuses = call.context.rules.optimizes and layers.runtime_has_kernel(a, b)
-    y = _in_float(call, a, b, None, fuses)
+    y = _in_float(call, a, b, None, fuses and _ends_in_float(call))
     return replace(y, shortcut=call.context.fusion([a], lambda target: _product(call, a, b, target) if fuses else None))
+
+
+def _ends_in_float(call: Call) -> bool:
+    """Whether no quantization follows, at once or after a clamp. If one does, the whole group fuses or none of it."""
+    readers = call.context.readers(call.node.outputs[0])
+    if len(readers) == 1 and readers[0] and readers[0].kind in ("Relu", "Clip"):
+        readers = call.context.readers(readers[0].outputs[0])
+    return not any(reader and reader.kind == "QuantizeLinear" for reader in readers)
 
 
 def _in_float(call: Call, a: Coded, b: Coded, bias: Array | None, fused: bool) -> Step:
@@ -134,7 +142,7 @@ def _in_float(call: Call, a: Coded, b: Coded, bias: Array | None, fused: bool) -
 
 
 def _matrix(call: Call, x: Tensor, transposed: str) -> Tensor:
-    if len(x.shape) != 2:
+    if len(x.shape) != 2 and (transposed == "transB" or call.flag(transposed)):
         raise InvalidValueError(f"{x.name!r}: expected a matrix, got shape {x.shape}")
     return call.emit(Step(Transpose((1, 0)), [x], quantization=x.quantization)) if call.flag(transposed) else x
 
@@ -164,7 +172,7 @@ def _gemm(call: Call) -> Value:
             return None
         a, b = _gemm_operands(call, x, weights)
         bias = layers.group_bias(call, x.scale * b.quantization.scales, b.codes.shape[1], np.inf)
-        return None if bias is None or (call.has(layers.BIAS) and beta != 1) else (a, b, bias)
+        return None if bias is None or (call.has(layers.BIAS) and not alpha == beta == 1) else (a, b, bias)
 
     def fuse(target: Target) -> Step | None:
         found = group(w or layers.weights_quantized_unasked(call))
@@ -172,7 +180,8 @@ def _gemm(call: Call) -> Value:
 
     shortcut = call.context.fusion([x], fuse)
     # Without a quantized output, the runtime fuses only what is integer already.
-    if call.context.rules.optimizes and (call.coded(layers.BIAS) or not call.has(layers.BIAS)) and (found := group(w)):
+    integer_bias = call.coded(layers.BIAS) or not call.has(layers.BIAS)
+    if call.context.rules.optimizes and integer_bias and _ends_in_float(call) and (found := group(w)):
         return replace(_in_float(call, *found, fused=True), shortcut=shortcut)
     if x and x.is_activation and w:
         y = _in_float(call, *_gemm_operands(call, x, w), None, fused=False)

@@ -10,7 +10,7 @@ import numpy as np
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.general import Gather
-from qconv.graph.ops.movement import Concat, Pad, Reshape, Slice, Transpose
+from qconv.graph.ops.movement import Concat, Reshape, Slice, Transpose
 from qconv.graph.ops.onnx_only import Expand
 from qconv.graph.tensor import FLOAT32, Shape, Tensor
 from qconv.lower.onnx.call import MANY, MICROSOFT, Call, operator, positive_axes, required
@@ -92,7 +92,9 @@ def _transpose(call: Call) -> Value:
     op = Transpose(tuple(call.integers("perm") or reversed(range(len(shape_of(x))))))
     if isinstance(x, Coded) and not x.quantization.per_tensor:
         codes = call.emit(Step(op, [x.codes]))
-        return Coded(codes, replace(x.quantization, axis=op.order.index(x.quantization.axis)), x.grouped)
+        # The runtime follows scales for each channel only across an order that the file spells out.
+        grouped = x.grouped and "perm" in call.node.attributes
+        return Coded(codes, replace(x.quantization, axis=op.order.index(x.quantization.axis)), grouped)
     return moved(call, op, x, grouped=True)
 
 
@@ -138,6 +140,10 @@ def _concat(call: Call) -> Value:
     step = Step(Concat(call.axis(len(parts[0].shape))), parts)
     if parts[0].dtype != FLOAT32:
         return step
+    coded = [x for index in range(len(parts)) if (x := call.coded(index)) and x.is_activation]
+    if len(coded) == len(parts) and len({(x.codes.dtype, x.scale, x.zero_point) for x in coded}) == 1:
+        joined = Step(step.op, [x.codes for x in coded], quantization=coded[0].quantization, origin=call.node)
+        return Coded(call.emit(joined), coded[0].quantization, False, joined)
     return replace(step, shortcut=lambda target, _: _joined(call, parts, target))
 
 
@@ -152,50 +158,6 @@ def _qlinear_concat(call: Call) -> Value:
 def _gather(call: Call) -> Value:
     x = held(call)
     return moved(call, Gather(call.axis(len(shape_of(x)), 0)), x, call.input(1))
-
-
-@operator("Pad", inputs=(1, 4))
-def _pad(call: Call) -> Value:
-    shape, pads = shape_of(x := held(call)), required("pads", call.indices(1, "pads"))
-    axes = positive_axes(call.indices(3) or range(len(shape)), len(shape))
-    if len(pads) != 2 * len(axes):
-        raise InvalidValueError(f"pads: expected {2 * len(axes)} values, got {pads}")
-    before, after = (
-        tuple(dict(zip(axes, side, strict=True)).get(axis, 0) for axis in range(len(shape)))
-        for side in (pads[: len(axes)], pads[len(axes) :])
-    )
-    call.context.builder.limits.check_tensor(call.node.name, tuple(map(sum, zip(before, shape, after, strict=True))), 1)
-    if min(pads, default=0) < 0:
-        kept = (
-            range(max(-lead, 0), size + min(trail, 0)) for lead, size, trail in zip(before, shape, after, strict=True)
-        )
-        cropped = moved(call, Slice(tuple(kept)), x)
-        shape = shape_of(x := cropped if isinstance(cropped, Coded) else call.emit(cropped))
-        before, after = (tuple(max(pad, 0) for pad in side) for side in (before, after))
-    if (mode := call.choice("mode", "constant", "reflect", "edge", "wrap")) == "constant":
-        fill = call.scalar(2).item() if call.has(2) and call.input(2).size else call.attribute("value", float, 0.0)
-        return _filled(call, x, Pad(before, after, fill))
-    y: Value = x
-    for axis in (axis for axis in axes if before[axis] or after[axis]):
-        if not shape[axis]:
-            raise InvalidValueError(f"expected values to pad with along axis {axis}, got shape {shape}")
-        indices = np.pad(np.arange(shape[axis]), (before[axis], after[axis]), mode)  # type: ignore[call-overload]
-        y = moved(call, Gather(axis), y, call.emit(indices))
-    return y
-
-
-def _filled(call: Call, x: Tensor | Coded, op: Pad) -> Value:
-    if isinstance(x, Coded) and op.value == 0:
-        # The runtime merges zeros around an image into the convolution or pool that follows.
-        return moved(call, replace(op, value=x.zero_point), x, grouped=not any(op.before[:2] + op.after[:2]))
-    tensor = call.emit(x)
-
-    def shortcut(target: Target, _: bool) -> Step:
-        codes = call.context.quantized(tensor, target, grouped=False)
-        return Step(replace(op, value=target.codes(op.value).item()), [codes])
-
-    op = replace(op, value=np.asarray(op.value).astype(tensor.dtype).item())
-    return Step(op, [tensor], None, tensor.quantization, shortcut if tensor.dtype == FLOAT32 else None)
 
 
 def _sizes(call: Call) -> Shape:

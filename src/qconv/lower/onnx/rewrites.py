@@ -1,4 +1,4 @@
-"""ONNX Runtime merges two quantize-dequantize pairs in a row into one that covers the overlap of their ranges."""
+"""What ONNX Runtime does to a graph before it looks for groups to fuse."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -9,7 +9,25 @@ from qconv.arithmetic.rounding import Array, round_float, saturate, type_range
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
 
 
-def merge_double_pairs(source: SourceGraph) -> SourceGraph:
+def rewritten(source: SourceGraph) -> SourceGraph:
+    return _merge_double_pairs(_drop_identities(source))
+
+
+def _drop_identities(source: SourceGraph) -> SourceGraph:
+    originals: dict[str, str] = {}
+    nodes, outputs = [], set(source.outputs)
+    for node in source.nodes:
+        if not originals.keys().isdisjoint(node.inputs):
+            node = replace(node, inputs=tuple(originals.get(name, name) for name in node.inputs))
+        if node.kind == "Identity" and len(node.outputs) == 1 and node.inputs[0] and node.outputs[0] not in outputs:
+            originals[node.outputs[0]] = node.inputs[0]
+        else:
+            nodes.append(node)
+    return replace(source, nodes=tuple(nodes))
+
+
+def _merge_double_pairs(source: SourceGraph) -> SourceGraph:
+    """Two quantize-dequantize pairs in a row become one that covers the overlap of their ranges."""
     readers = defaultdict(list)
     for index, node in enumerate(source.nodes):
         for name in node.inputs:
