@@ -63,6 +63,11 @@ def test_a_dump_that_was_only_saved_channels_first_blames_nothing_else():
     assert own_causes(qconv.diff(MODEL, IMAGE, observed=dump)) == {name: ["swapped-layout"] for name in dump}
 
 
+def test_a_tensor_that_was_spoilt_after_the_next_layer_read_it_blames_nothing_else():
+    dump = run_device() | {"first": run_device(mistakes={"first": "bias"})["first"]}
+    assert own_causes(qconv.diff(MODEL, IMAGE, observed=dump)) == {"first": ["bias-missing"]}
+
+
 def test_values_off_by_128():
     dump = {name: (y.astype(int) + 128).astype(np.uint8) for name, y in run_device().items()}
     assert own_causes(qconv.diff(MODEL, IMAGE, observed=dump)) == {name: ["signedness"] for name in dump}
@@ -80,6 +85,13 @@ def test_says_so_when_the_search_was_cut_short(monkeypatch):
     monkeypatch.setattr(diagnosis, "SEARCH_BUDGET", 0)
     result = qconv.diff(MODEL, IMAGE, observed=run_device(mistakes={"second": "bias"})["third"])
     assert "reached its limit" in result.layers[0].causes[0].detail
+
+
+def test_blames_nothing_on_the_evidence_of_a_saturated_output():
+    content = small_network()
+    x = noise_input(qconv.load(content).inputs[0])
+    (cause,) = qconv.diff(content, x, observed=np.array([127] + [-128] * 9, np.int8)).layers[0].causes
+    assert (cause.kind, "vary too little" in cause.detail) == ("unknown", True)
 
 
 def test_a_device_that_was_fed_another_input():

@@ -70,6 +70,8 @@ def assert_holds(dump, *names):
         "".join(f"{value:.18e}\n" for value in SCORES),
         " ".join(f"{(value + 3) * 0.125:.4f}" for value in SCORES),
         repr(TENSORS["scores"]),
+        repr(list(TENSORS["scores"][0])),
+        "".join(f"{value};{index + 1}\n" for index, value in enumerate(SCORES)),
         json.dumps([SCORES], indent=1),
     ],
 )
@@ -152,6 +154,7 @@ def test_digits_that_could_be_hex_are_never_read_silently(tmp_path):
         ("1 2 3 4 5 6 7 0.3001", "a.txt", "dump the raw integers"),
         ("1 2 3 4 5 6 7 nan", "a.txt", "found nan"),
         ("-1 2 3 4 5 6 7 ff", "a.txt", "'ff' among decimal"),
+        ("1,2,3,4,5,6,(7),8", "a.txt", "expected 8 values"),
         ("no numbers here", "a.txt", "found none"),
         ("", "a.txt", "found none"),
         (b"\x93NUMPY broken", "a.npy", "NumPy"),

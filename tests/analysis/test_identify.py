@@ -23,6 +23,12 @@ def test_an_intermediate_tensor_and_a_stack():
     assert not qconv.identify(MODEL, stack, observed, tensor="#2").matches
 
 
+def test_remarks_on_a_device_that_was_fed_another_input():
+    result = qconv.identify(MODEL, IMAGE, {"image": IMAGE // 2, **run_device(IMAGE // 2)})
+    assert (result.matches, result.tensors) == ((), ("first", "second", "third"))
+    assert "check its preprocessing" in result.remarks[0]
+
+
 def test_gives_the_nearest_when_nothing_matches():
     y = run_device()["third"]
     y[0, 0, 0, :2] ^= 4

@@ -15,6 +15,7 @@ from qconv.arithmetic.rounding import Array
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.conv import Conv
 from qconv.graph.ops.elementwise import FloatAdd, Lookup, RescaledAdd, WeightedAdd
+from qconv.graph.ops.general import Ufunc
 from qconv.graph.ops.reduction import DividedSoftmax, FixedPointSoftmax, ReciprocalSoftmax
 
 CauseKind: TypeAlias = Literal[
@@ -62,6 +63,8 @@ _Change: TypeAlias = tuple[CauseKind, str, Op]
 
 
 def formula(op: Op) -> str:
+    if isinstance(op, Ufunc):
+        return op.function
     return _FORMULAS.get(type(op)) or re.sub(r"(?<=.)(?=[A-Z])", " ", type(op).__name__).lower()
 
 
@@ -92,7 +95,7 @@ def causes_between(a: Layer, b: Layer, known: Values, ours: Array, theirs: Array
 
 
 def _formulas(a: Layer, b: Layer) -> str:
-    ours, theirs = (", then ".join(formula(node.op) for node in layer.nodes[-4:]) for layer in (a, b))
+    ours, theirs = (" + ".join(formula(node.op) for node in layer.nodes[-4:]) for layer in (a, b))
     return f"{ours} with different constants" if ours == theirs else f"{ours} against {theirs}"
 
 

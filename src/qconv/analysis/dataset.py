@@ -176,6 +176,12 @@ def _on_cluster(models: Sequence[Model], data: DataSet, scheduler: str) -> Itera
         for done, batch in data.batches():
             pending.append((done, batch, client.submit(_compare, shared, batch, pure=False)))
             if len(pending) > window:
-                yield (*(oldest := pending.popleft())[:2], oldest[2].result())
-        for done, batch, future in pending:
-            yield done, batch, future.result()
+                yield _collected(*pending.popleft())
+        yield from (_collected(*each) for each in pending)
+
+
+def _collected(done: int, batch: _Batch, future: Any) -> _Done:
+    try:
+        return done, batch, future.result()
+    except Exception as error:  # a worker died, lacks qconv, or the scheduler went away
+        raise FileError(f"scheduler: the cluster failed: {type(error).__name__}: {error}") from error

@@ -20,6 +20,8 @@ from qconv.graph.ops.conv import Conv
 
 # A few seconds' worth. The first layer that differs is searched in full even if that takes more.
 SEARCH_BUDGET = 120_000_000
+# Among hundreds of guesses over many layers, one would give a saturated softmax by chance.
+_FEWEST_DISTINCT = 4
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,11 @@ class Diagnoser:
             if any(not differs(values[layer.output], restored).any() for _, _, values in results):
                 return _whole(kind, detail, layer, ours, observed)
 
+        narrow = f"; dump the {len(layer.named) - 1} tensor(s) before this one too" if len(layer.named) > 1 else ""
+        if narrow and np.unique(observed).size < _FEWEST_DISTINCT:
+            detail = f"no profile gives these values, and they vary too little to single out a mistake{narrow}"
+            return _whole("unknown", detail, layer, ours, observed)
+
         complete = True
         for rival, names, values in results:
             fits, searched = self._search(rival, values, in_full)
@@ -93,9 +100,7 @@ class Diagnoser:
         detail = "no profile, rounding rule or known mistake gives these values"
         if not complete:
             detail = "no profile gives these values, and the search for a mistake reached its limit"
-        if len(layer.named) > 1:
-            detail += f"; dump the {len(layer.named) - 1} tensor(s) before this one to narrow it down"
-        return _whole("unknown", detail, layer, ours, observed)
+        return _whole("unknown", detail + narrow, layer, ours, observed)
 
     def _fits(self, layer: Layer, result: Array) -> bool:
         return not differs(result, self._dump.against(layer.output, result)).any()

@@ -139,6 +139,9 @@ def _against_dump(graph: Graph, ours: Values, dump: Dump, diagnoser: Diagnoser) 
             second = layer.run(known | restored)
             if _distance(dump.tensors[name], second) < _distance(dump.tensors[name], recomputed):
                 seen, recomputed = known | restored, second
+        if not differs(ours[name], dump.against(name, ours[name])).any():
+            # The layer is right whatever the dump shows of its input, which may have been spoilt after it was read.
+            recomputed = ours[name]
         observed = dump.against(name, recomputed)
         finding = diagnoser.diagnose(layer, dict(seen)) if differs(recomputed, observed).any() else None
         known[name], restored[name] = observed, _restored(observed, recomputed) if finding else observed

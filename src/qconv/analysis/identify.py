@@ -38,7 +38,7 @@ class Identification:
     candidates: tuple[Candidate, ...]
     """Every profile tried, nearest first."""
     tensors: tuple[str, ...]
-    """The observed tensors."""
+    """The observed tensors, less any input."""
     values: int
     """How many values they hold."""
     identical: tuple[tuple[str, ...], ...]
@@ -64,6 +64,10 @@ def identify(
         graphs, refusals = named_graphs(session, feeds)
         chosen = dict(zip(graphs, profiles_of(graphs), strict=True))
     dump = read_dump(observed, session.graph(feeds), tensor, feeds.samples)
+    for name, given_input in by_name(session, feeds).items():
+        if name in dump.tensors and Gap.between(given_input, dump.against(name, given_input)).count:
+            dump.remarks.append(f"the device's input {name!r} differs from the one given: check its preprocessing")
+        dump.tensors.pop(name, None)
     for name, graph in list(graphs.items()):
         if missing := [each for each in dump.tensors if each not in graph.traced]:
             refusals.append(f"{name} was not tried: it does not compute {missing[0]!r}")
@@ -91,7 +95,6 @@ def identify(
     ]
     candidates.sort(key=lambda each: (each.gap.count, each.gap.largest))
     matching = {each.profile: graphs[each.profile] for each in candidates if not each.gap.count}
-    computed = [name for name in dump.tensors if name not in session.source.inputs]
     relevant = matching.values() or [graphs[each.profile] for each in candidates if not each.borrowed]
     return Identification(
         matches=tuple(matching),
@@ -99,6 +102,6 @@ def identify(
         tensors=tuple(dump.tensors),
         values=sum(each.size for each in dump.tensors.values()),
         identical=tuple(group for group in identical_groups(matching) if len(group) > 1),
-        probe=find_probe(matching, by_name(session, feeds.sample(0)), computed),
+        probe=find_probe(matching, by_name(session, feeds.sample(0)), list(dump.tensors)),
         remarks=(*dump.remarks, *remarks_of(relevant), *refusals),
     )

@@ -146,9 +146,9 @@ def _transposed_input(op: Conv, x: Array, *rest: Array) -> Array:
 
 
 def _truncation(op: Any) -> Iterator[Mistake]:
-    directions: dict[Any, str] = {"floor": "down, as >> does", "truncate": "toward zero, as a cast or / does"}
+    directions: dict[Any, str] = {"floor": "as by >>", "truncate": "as by a cast or /"}
     for rounding, words in directions.items():
-        detail = f"the fraction is dropped {words}, not rounded"
+        detail = f"the fraction is dropped, {words}, instead of rounded"
         if requantizer := getattr(op, "requantizer", None):
             rules = [Rescale(rounding=rounding), Rescale(rounding=rounding, rounds_twice=True)]
             rules += [Rescale(rounding=rounding, product="float32", zero_point_first=early) for early in (False, True)]

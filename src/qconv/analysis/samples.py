@@ -83,7 +83,9 @@ class DataSet:
             raise FileError("not a regular file")
         if path.suffix == ".npy" and len(self._model.inputs) == 1 and self._mean is self._std is None:
             try:
-                return {self._model.inputs[0].name: np.load(path, mmap_mode="r")}
+                stack: dict[str, Array] = {self._model.inputs[0].name: np.lib.format.open_memmap(path, "r")}
+                _count(self._model, stack)
+                return stack
             except Exception:  # reading it in full gives the message
                 pass
         return read_input(path, self._model, mean=self._mean, std=self._std).arrays

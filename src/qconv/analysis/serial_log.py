@@ -9,14 +9,15 @@ import numpy as np
 
 from qconv.arithmetic.rounding import Array
 
-_DECIMAL = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,3})?|nan|inf)", re.IGNORECASE)
+_DECIMAL = re.compile(r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]{1,3})?|nan|inf)", re.IGNORECASE)
 _PREFIXED_HEX = re.compile(r"[-+]?0x[0-9a-f]{1,16}", re.IGNORECASE)
 _BARE_HEX = re.compile(r"[0-9a-f]+", re.IGNORECASE)
 _C_SUFFIX = re.compile(r"^([-+]?(?:0[xX][0-9a-fA-F]+|[0-9]+))[uUlL]+$|^([-+]?[0-9]*\.[0-9eE+-]*)[fF]$")
-_TOKEN = re.compile(r"""[^\s,;|{}\[\]()"']+""")
+# A spreadsheet's "(41)" means -41, so it stays whole and counts as no number.
+_TOKEN = re.compile(r"""\([0-9.]+\)(?=\s*(?:[,;]|$))|[^\s,;|{}\[\]()"']+""")
 # Colours, block comments, NumPy's repr, and the clocks that serial monitors put in front of each line.
 _NOISE = re.compile(
-    r"\x1b\[[0-9;]*[A-Za-z]|[\0\x1a\ufeff\u200b]|(?s:/\*.*?\*/)|\bdtype=\w+|\bnp\.\w+|\barray(?=\()"
+    r"\x1b\[[0-9;]*[A-Za-z]|[\0\x1a\ufeff\u200b]|(?s:/\*.*?\*/)|\bdtype=\w+|\bnp\.\w+\(|\barray(?=\()"
     r"|^\[?(?:[0-9-]{10}[ T])?[0-9]{2}:[0-9]{2}:[0-9]{2}[0-9.,]*\]?(?: -?>)?|^\[ *[0-9]+\.[0-9]{3,}\](?= +[^ ,])",
     re.MULTILINE,
 )
@@ -62,10 +63,17 @@ def find_runs(text: str, find_tensor: Callable[[str], str | None], is_complete: 
         runs[-1].tokens += tokens
         runs[-1].lines += bool(tokens)
     for run in runs:
-        numbered = [list(map(str, range(first, first + run.lines))) for first in (0, 1)]
-        if run.lines > 2 and len(run.tokens) == 2 * run.lines and run.tokens[::2] in numbered:
-            run.tokens = run.bare = run.tokens[1::2]  # a table with an index column
+        if run.lines > 2 and len(run.tokens) == 2 * run.lines:
+            _drop_index_column(run)
     return [run for run in runs if run.tokens]
+
+
+def _drop_index_column(run: Run) -> None:
+    numbered = [list(map(str, range(first, first + run.lines))) for first in (0, 1)]
+    for column in (0, 1):
+        if [token.removesuffix(".0") for token in run.tokens[column::2]] in numbered:
+            run.tokens = run.bare = run.tokens[1 - column :: 2]
+            return
 
 
 def _split_line(line: str, find_tensor: Callable[[str], str | None]) -> tuple[str, list[str]]:

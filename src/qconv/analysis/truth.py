@@ -19,7 +19,8 @@ from qconv.formats import read_bytes
 
 Labels: TypeAlias = str | os.PathLike[str] | Sequence[int] | Array | Mapping[str, int]
 
-_CLASS = re.compile(r"\+?([0-9]{1,9})(\.0*)?|[0-9]\.[0-9]+e\+0[0-8]")
+_CLASS_COLUMN = re.compile(r"(true[ _]?)?(label|class|target|category|y)(e?s)?([ _]?(id|index|number))?")
+_NAME_COLUMN = re.compile(r"file|^name|image|path|input|sample|^index|^id$")
 
 
 def read_truth(labels: Labels, names: list[str]) -> dict[str, int]:
@@ -55,32 +56,64 @@ def _read(where: str, path: Path) -> object:
 
 
 def _table(text: str) -> list[float] | dict[str, float]:
+    lines = [(number, line.strip()) for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1)]
+    rows = [(number, _cells(line)) for number, line in lines if not line.startswith(("#", "```"))]
     listed: list[float] = []
     named: dict[str, float] = {}
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
-        cells = _cells(line.strip())
-        if not cells or line.lstrip().startswith("#"):
+    header: list[str] = []
+    for number, cells in rows:
+        if not any(cells):
             continue
-        if not _CLASS.fullmatch(cells[-1]) or (len(cells) > 2 and not all(map(_CLASS.fullmatch, cells))):
-            if listed or named or re.fullmatch(r"[-+]?[0-9.]+", cells[-1]):  # or else it is a title or a header
-                raise ValueError(f"line {number}: expected a class number, alone or after a file name, found {line!r}")
-        elif len(cells) != 2:
-            listed += map(float, cells)
-        elif named.setdefault(cells[0], float(cells[1])) != float(cells[1]):
-            raise ValueError(f"line {number}: expected one class for {cells[0]!r}, found a second")
+        if not (header or listed or named) and _is_heading(cells):
+            words = [cell.lower() for cell in cells]
+            header = words if any(map(_CLASS_COLUMN.fullmatch, words)) else []
+            continue
+        name, classes = _row(cells, header)
+        if not classes or not all(map(_is_class, classes)):
+            raise ValueError(f"line {number}: expected a class number, alone or with a file name, found {cells}")
+        if name is None:
+            listed += map(float, classes)
+        elif named.setdefault(name, float(classes[0])) != float(classes[0]):
+            raise ValueError(f"line {number}: expected one class for {name!r}, found a second")
     if listed and named:
         raise ValueError("expected a file name on every line or on none")
     if not listed and not named:
-        raise ValueError("expected a class number on each line, alone or after a file name, found none")
+        raise ValueError("expected a class number on each line, alone or with a file name, found none")
     return listed or named
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?\d+(\.\d*)?(e[-+]?\d+)?", cell, re.IGNORECASE))
+
+
+def _is_class(cell: str) -> bool:
+    return _is_number(cell) and float(cell) >= 0 and float(cell).is_integer()
+
+
+def _is_heading(cells: list[str]) -> bool:
+    """A title or a header holds neither a number nor a file's name."""
+    return not any(_is_number(cell) or re.search(r"\w\.[a-z]{3,4}$", cell, re.IGNORECASE) for cell in cells)
+
+
+def _row(cells: list[str], header: list[str]) -> tuple[str | None, list[str]]:
+    """A row's input, if it names one, and its class, or all its classes if it is only a list of them."""
+    if header:
+        named = dict(zip(header, cells, strict=False))
+        classes = [cell for column, cell in named.items() if _CLASS_COLUMN.fullmatch(column)]
+        return next((cell for column, cell in named.items() if _NAME_COLUMN.search(column)), None), classes[:1]
+    cells = [cell for cell in cells if cell]
+    if len(cells) != 2:
+        return None, cells
+    name, label = cells if _is_number(cells[1]) or not _is_number(cells[0]) else cells[::-1]
+    return name, [label]
 
 
 def _cells(line: str) -> list[str]:
     if delimiter := next((each for each in "\t;|," if each in line), None):
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     else:
-        cells = line.split() if all(map(_CLASS.fullmatch, line.split())) else line.rsplit(None, 1)
-    return [cell for cell in (cell.strip().strip("\"'") for cell in cells) if cell]
+        cells = line.split() if all(map(_is_number, line.split())) else line.rsplit(None, 1)
+    return [cell.strip().strip("\"'") for cell in cells]
 
 
 def _by_name(where: str, classes: dict[str, int], names: list[str]) -> dict[str, int]:

@@ -43,8 +43,8 @@ def verdict(result: Diff) -> str:
     if (layer := first_layer(result)) is None:
         return f"{sides} agree on every value of {counted(len(result.layers), 'tensor')}."
     cause = "cause unknown" if layer.causes[0].kind == "unknown" else cause_name(layer.causes[0].kind)
-    if layer.origin != layer.tensor:
-        return f"{sides} part before #{layer.position} {layer.operator}: {cause}."
+    if layer.origin != layer.tensor and (origin := result.example):
+        return f"{sides} part at #{origin.position} {origin.operator}, seen at #{layer.position}: {cause}."
     return f"{sides} part at #{layer.position} {layer.operator}: {cause}."
 
 

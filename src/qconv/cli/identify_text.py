@@ -1,9 +1,11 @@
 """Prints which profiles match, and what to try next."""
 
+import textwrap
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
-from qconv.analysis.identify import Identification
+from qconv.analysis.identify import Candidate, Identification
 from qconv.cli.common import print_table, say
 from qconv.cli.diff_text import print_headed, print_remarks
 from qconv.cli.diff_words import counted, gap_words
@@ -18,13 +20,19 @@ def print_identification(result: Identification, probe_file: Path | None) -> Non
     print_headed(_findings(result, probe_file))
     if others := [each for each in result.candidates if each.gap.count]:
         say()
-        rows = [
-            (each.profile + "*" * each.borrowed, f"{each.gap.count:,}", f"{each.gap.largest:.6g}") for each in others
-        ]
-        print_table(("no match", ">differ", ">max"), rows)
+        print_table((">differ", ">max", "no match"), _rows(others))
     if any(each.borrowed and (each.gap.count or len(result.matches) > 1) for each in result.candidates):
         say("* lends its rules: the runtime itself does not load this file format")
     print_remarks(result.remarks)
+
+
+def _rows(candidates: list[Candidate]) -> Iterator[tuple[str, str, str]]:
+    """Profiles that are equally far share a row."""
+    for gap, group in groupby(candidates, lambda each: each.gap):
+        names = ", ".join(each.profile + "*" * each.borrowed for each in group)
+        first, *rest = textwrap.wrap(names, 58, break_on_hyphens=False)
+        yield f"{gap.count:,}", f"{gap.largest:.6g}", first
+        yield from (("", "", line) for line in rest)
 
 
 def _findings(result: Identification, probe_file: Path | None) -> Iterator[tuple[str, str]]:
