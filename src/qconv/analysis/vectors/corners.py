@@ -1,4 +1,4 @@
-"""Cases that real inputs seldom reach. Each is a whole layer, with the kind, types and rule of the one it comes from."""
+"""Cases that real inputs seldom reach. Each is a whole layer with the kind, types and rule of its original."""
 
 from collections.abc import Iterator
 from dataclasses import replace
