@@ -34,7 +34,7 @@ def check(kind, x, parameters, attributes, match, oracle):
     expected = oracle(proto, {"x": x})
     function = {"QLinearConv": qconv.qlinear_conv, "ConvInteger": qconv.conv_integer}[kind]
     assert_same([function(x, *parameters, **attributes, match=match)], expected)
-    assert_same(qconv.load(proto.SerializeToString(), match).run(x), expected)
+    assert_same(qconv.load(proto.SerializeToString(), match, engine="reference").run(x), expected)
     return expected[0]
 
 
@@ -109,7 +109,9 @@ def test_matrix_products_equal_the_runtime(a_shape, b_shape, a_type, b_type):
     a, b = random_codes(rng, a_type, a_shape), random_codes(rng, b_type, b_shape)
     for kind, parameters, attributes in matrix_products(a, b):
         proto = one_node(kind, a, *parameters, **attributes)
-        assert_same(qconv.load(proto.SerializeToString(), "onnxruntime-avx2").run(a), run_runtime(proto, a))
+        assert_same(
+            qconv.load(proto.SerializeToString(), "onnxruntime-avx2", engine="reference").run(a), run_runtime(proto, a)
+        )
 
 
 def test_dynamic_matrix_product_clips_as_the_runtime_does():
@@ -117,4 +119,6 @@ def test_dynamic_matrix_product_clips_as_the_runtime_does():
     rng = np.random.default_rng(0)
     a, b = rng.standard_normal((4, 64), np.float32), random_codes(rng, S8, (64, 6))
     proto = one_node("ms.DynamicQuantizeMatMul", a, b, 0.01, S8(0), np.arange(6, dtype=np.float32))
-    assert_same(qconv.load(proto.SerializeToString(), "onnxruntime-avx2").run(a), run_runtime(proto, a))
+    assert_same(
+        qconv.load(proto.SerializeToString(), "onnxruntime-avx2", engine="reference").run(a), run_runtime(proto, a)
+    )

@@ -146,7 +146,7 @@ def test_a_group_is_fused_where_the_runtime_fuses_it(name, tmp_path):
     expected = session(proto, EXACT_UINT8, optimized_path=tmp_path / "optimized.onnx").run(None, {"x": X})
     kinds = {node.op_type for node in onnx.load(tmp_path / "optimized.onnx").graph.node}
     in_float = bool(kinds & {"Conv", "FusedConv", "ConvTranspose", "Gemm", "MatMul", "FusedGemm", "FusedMatMul"})
-    model = qconv.load(proto.SerializeToString(), runtime_profile())
+    model = qconv.load(proto.SerializeToString(), runtime_profile(), engine="reference")
     assert any(node.fidelity == "inexact" for node in session_of(model).declared_graph().nodes) == in_float
     (assert_close if in_float else assert_same)(model.run(X), expected)
 

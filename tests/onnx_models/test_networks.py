@@ -1,10 +1,11 @@
 """Whole classifiers from ONNX Runtime's quantizer, on small images."""
 
 import numpy as np
+import onnx
 import pytest
 
 import qconv
-from benchmarks.networks import quantized_network, sample_images
+from benchmarks.networks import NETWORKS, quantized_network, sample_images
 from qconv.api.model import session_of
 from tests.support.onnx_oracles import (
     EXACT_UINT8,
@@ -80,3 +81,37 @@ def test_int8_groups_get_a_remark_that_names_the_session_option(network):
     (remark,) = session_of(qconv.load(path)).declared_graph().remarks
     assert FUSE_INT8 in remark
     assert not session_of(qconv.load(path, "onnxruntime-arm")).declared_graph().remarks
+
+
+def mixed_network(net):
+    """Squeeze and excitation, swish, a channel shuffle, an upsampling path and a softmax."""
+
+    def shape(*sizes):
+        net.weights.append(onnx.numpy_helper.from_array(np.array(sizes), f"w{len(net.weights)}"))
+        return net.weights[-1].name
+
+    x = net.node("HardSwish", net.conv("image", 16, 3, 2, activation=None))
+    gate = net.conv(net.conv(net.node("GlobalAveragePool", x), 8), 16, activation=None)
+    x = net.node("Mul", net.node("HardSigmoid", gate), x)
+    y = net.conv(net.node("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2]), 16, 3, activation=None)
+    y = net.node("Mul", y, net.node("Sigmoid", y))
+    y = net.node("Transpose", net.node("Reshape", y, shape(1, 2, 8, 10, 10)), perm=[0, 2, 1, 3, 4])
+    y = net.node("Resize", net.node("Reshape", y, shape(1, 16, 10, 10)), "", net.constant([1, 1, 2, 2]))
+    y = net.node("LeakyRelu", net.conv(net.node("Concat", x, y, channels=32, axis=1), 24, 3, activation=None))
+    y = net.node("Pad", y, shape(0, 0, 1, 0, 0, 0, 0, 1))
+    return net.node("Softmax", net.classifier(net.node("Add", y, net.conv(y, 24, 5, groups=24))))
+
+
+@pytest.mark.parametrize(("form", "activations"), OPTIONS)
+def test_a_network_of_mixed_blocks(form, activations, tmp_path, monkeypatch):
+    monkeypatch.setitem(NETWORKS, "mixed", mixed_network)
+    proto = onnx.load(quantized_network("mixed", tmp_path, form, activations, SIZE))
+    # The softmax of a thousand classes hides differences, so its input is compared too.
+    logits = next(node.input[0] for node in proto.graph.node if node.op_type.endswith("Softmax"))
+    proto.graph.output.append(onnx.ValueInfoProto(name=logits))
+    found = qconv.load(proto.SerializeToString(), runtime_profile()).run(IMAGES[:1])
+    expected = run_runtime(proto, IMAGES[:1], *OPTIONS[form, activations])
+    if form == "dynamic":
+        np.testing.assert_allclose(found[0], expected[0], rtol=1e-4)
+    else:
+        assert_same(found, expected)

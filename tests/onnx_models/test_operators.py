@@ -18,7 +18,9 @@ def both(build, dtype=np.uint8, shape=SHAPE, opset=21):
     model, x = Model(opset), random_codes(np.random.default_rng(0), dtype, shape)
     outputs = build(model, model.input("x", dtype, shape), dtype(100 if dtype == np.uint8 else -28))
     proto = model.build(*([outputs] if isinstance(outputs, str) else outputs))
-    return qconv.load(proto.SerializeToString(), runtime_profile()).run(x), run_runtime(proto, x, FUSE_INT8)
+    return qconv.load(proto.SerializeToString(), runtime_profile(), engine="reference").run(x), run_runtime(
+        proto, x, FUSE_INT8
+    )
 
 
 def in_group(kind, *inputs, scale=0.04, **attributes):

@@ -33,8 +33,22 @@ _INT8_REMARK = (
 )
 
 
+class _Scaled:
+    """The scale is a float32, so that arithmetic on it rounds as the runtime's does."""
+
+    quantization: Quantization
+
+    @property
+    def scale(self) -> np.float32:
+        return self.quantization.scales[0]
+
+    @property
+    def zero_point(self) -> int:
+        return self.quantization.zero_point
+
+
 @dataclass(frozen=True, eq=False)
-class Coded:
+class Coded(_Scaled):
     """Real values, held as integers."""
 
     codes: Tensor
@@ -50,32 +64,16 @@ class Coded:
         return self.codes.dtype in BYTE_TYPES and self.quantization.per_tensor
 
     @property
-    def scale(self) -> np.float32:
-        return self.quantization.scales[0]
-
-    @property
-    def zero_point(self) -> int:
-        return self.quantization.zero_point
-
-    @property
     def dequantize(self) -> Dequantize:
         return Dequantize(quantization=self.quantization)
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class Target(_Scaled):
     """What a result is quantized to."""
 
     quantization: Quantization
     dtype: DType
-
-    @property
-    def scale(self) -> np.float32:
-        return self.quantization.scales[0]
-
-    @property
-    def zero_point(self) -> int:
-        return self.quantization.zero_point
 
     @property
     def quantize(self) -> Quantize:
