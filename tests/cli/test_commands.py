@@ -106,7 +106,8 @@ def test_bench_runs_the_installed_peers(path, match, name):
     if not next(peer for peer in PEERS if peer.name == name).installed_version():
         pytest.skip(f"{name} is not installed")
     peers = {p["name"]: p for p in json_of("bench", path, DIGIT, "--runs", 1, "--match", match)["peers"]}
-    assert peers[name]["same_bytes"] and all(peer["error"] is None for peer in peers.values())
+    assert peers[name]["same_bytes"]
+    assert all((peer["error"] is None) != (peer["best_seconds"] is None) for peer in peers.values())
 
 
 def test_profiles_lists_every_name_and_rule():

@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import qconv
 from qconv.analysis.files import new_folder
-from tests.cli.support import DIGIT, ONNX, TFLITE, invoke, text_of
+from qconv.analysis.peers import PEERS
+from tests.cli.support import DIGIT, TFLITE, invoke, onnx_quantizer, saved, text_of
 
 
 def python(*arguments, **options):
@@ -52,13 +54,13 @@ def test_an_empty_folder_is_filled_in_place(tmp_path):
     assert tmp_path.stat().st_ino == identity and list(tmp_path.iterdir()) == [tmp_path / "a"]
 
 
-def test_openvino_runs_without_its_telemetry_package():
-    from qconv.analysis.peers import PEERS
-
+def test_openvino_runs_without_its_telemetry_package(tmp_path):
     if not any(peer.package == "openvino" and peer.installed_version() for peer in PEERS):
         pytest.skip("openvino is not installed")
     script = (
-        "import sys; from qconv.analysis.peers import openvino_default; openvino_default(sys.argv[1], 1);"
+        "import sys; from qconv.analysis.peers import openvino_default; import numpy as np;"
+        "print(openvino_default(sys.argv[1], 1)([np.float32([[1, 2]])])[0]);"
         "print([name for name, module in sys.modules.items() if module and name.startswith('openvino_telemetry')])"
     )
-    assert python("-c", script, ONNX).stdout == "[]\n"
+    path = saved(tmp_path / "m.onnx", onnx_quantizer([1, 2], 0.5, np.uint8(3)))
+    assert python("-c", script, path).stdout == "[[5 7]]\n[]\n"

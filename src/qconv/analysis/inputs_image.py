@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from qconv.api.feeds import fit
 from qconv.api.model import Model, TensorInfo, session_of
@@ -96,7 +96,7 @@ def _pixels(content: bytes, channels: int, size: tuple[int | None, int | None]) 
             stored = _open(content)
             rotated = stored.getexif().get(ExifTags.Base.Orientation, 1) != 1
             image = ImageOps.exif_transpose(stored)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InvalidValueError(f"expected an image in one of the formats {', '.join(_FORMATS)}") from None
     except Exception as error:  # Pillow's decoders raise many types on a damaged file
         raise InvalidValueError(f"cannot read this image: {error}") from None

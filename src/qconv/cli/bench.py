@@ -71,7 +71,7 @@ def _print_totals(timing: "Timing") -> None:
     print_table(columns, (row[: len(columns)] for row in rows))
     for peer in timing.peers:
         if peer.error is not None:
-            say(f"{peer.name} {peer.version} cannot run this model: {peer.error[:200]}")
+            say(f"{peer.name} {peer.version} cannot run this model; --json has its message.")
 
 
 def _milliseconds(seconds: float) -> str:

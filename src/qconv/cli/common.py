@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn, ParamSpec
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 import typer
 
@@ -48,14 +48,12 @@ MeanOption = Annotated[
 ]
 StdOption = Annotated[str | None, typer.Option("--std", metavar="S[,S,S]", help="Then divide them by this.")]
 
-Arguments = ParamSpec("Arguments")
 
-
-def guarded(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
+def guarded(command: Callable[..., None]) -> Callable[..., None]:
     """`command`, ending with a one-line message on bad input and quietly on Ctrl-C or a closed pipe."""
 
     @functools.wraps(command)
-    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+    def run(*args: Any, **kwargs: Any) -> None:
         try:
             try:
                 command(*args, **kwargs)

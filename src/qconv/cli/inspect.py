@@ -41,7 +41,7 @@ def inspect(
         return
     print_table(["", ""], _overview(report))
     say()
-    # What most layers share is said once in the overview, which keeps the table within 80 columns.
+    # Only the exceptions are listed, below the table, which keeps it within 80 columns.
     usual = Counter(layer.fidelity for layer in report.layers).most_common(1)
     print_table([">#", "Operator", "Output", "Multipliers", "Kernel"], map(_row, report.layers))
     for fidelity in dict.fromkeys(layer.fidelity for layer in report.layers):

@@ -1,6 +1,7 @@
 """`qconv run`."""
 
 import io
+from os.path import realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -84,8 +85,6 @@ def _print_classes(samples: list[list[Any]], labelled: bool) -> None:
 
 
 def _check_destination(output: Path, count: int, sources: list[Path]) -> None:
-    from os.path import realpath
-
     if output.suffix == ".npy" and count != 1:
         raise InvalidValueError(f"--output: an .npy file holds one array and the model has {count} outputs: use .npz")
     if output.suffix not in (".npy", ".npz"):

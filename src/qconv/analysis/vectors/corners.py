@@ -39,9 +39,13 @@ def _clamps(layer: Case, own: Requantizer) -> Case:
     """The layer's own multipliers, on both sides of the steps next to each clamp and at the accumulator's ends."""
     count = layer.op.output_channels
     steps = (own.low, own.low + 1, own.high, own.high + 1)
-    vectors = {name: getattr(own, name) for name in ("real_multipliers", "multipliers", "shifts")}
     copies = 1 if own.multipliers.size == 1 else len(steps) + 2
-    requantizer = replace(own, **{name: np.tile(vector, copies) for name, vector in vectors.items()})
+    requantizer = replace(
+        own,
+        real_multipliers=np.tile(own.real_multipliers, copies),
+        multipliers=np.tile(own.multipliers, copies),
+        shifts=np.tile(own.shifts, copies),
+    )
     largest = 2 ** (47 if layer.op.wide else 31) - 1  # 64-bit sums meet a 16-bit multiplier, so they stop at 48 bits
     first_sums = _least_sums(requantizer, np.repeat([*steps, 0, 0], count), largest - 1) - 1
     first_sums[-2 * count :] = np.repeat([-largest - 1, largest - 1], count)
