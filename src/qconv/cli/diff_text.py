@@ -1,5 +1,6 @@
 """Prints a diff: the verdict, the layers, one value worked through."""
 
+import sys
 import textwrap
 from collections.abc import Iterable
 
@@ -14,10 +15,11 @@ _MOST_LAYERS, _MOST_INPUTS, _WIDTH = 16, 10, 80
 
 
 def print_headed(lines: Iterable[tuple[str, str]]) -> None:
-    """Wraps at spaces only, so that a long name can still be copied or searched for."""
+    """In a pipe a long name stays whole, so that it can be searched for."""
+    wrapper = textwrap.TextWrapper(_WIDTH, "", " " * 12, break_long_words=sys.stdout.isatty(), break_on_hyphens=False)
     for head, text in lines:
-        indents = {"initial_indent": f"  {head:<10}", "subsequent_indent": " " * 12}
-        for line in textwrap.wrap(safe(text), _WIDTH, break_long_words=False, break_on_hyphens=False, **indents):  # type: ignore[arg-type]
+        wrapper.initial_indent = f"  {head:<10}"
+        for line in wrapper.wrap(safe(text)):
             say(line)
 
 
