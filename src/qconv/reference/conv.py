@@ -30,16 +30,16 @@ def _exact_sums(op: Conv, x: Array, input_zero_point: int) -> Array:
     weights = op.weights.reshape(op.output_channels, op.window.taps, -1) - op.weight_zero_points[:, None, None]
     tap_weights = weights.astype(np.float64).swapaxes(0, 1)
     if not isinstance(op, TransposedConv):
-        terms = (_dot(seen, w, op.groups) for seen, w in zip(taps(x, op.window, 0), tap_weights, strict=True))
+        terms = (grouped_dot(seen, w, op.groups) for seen, w in zip(taps(x, op.window, 0), tap_weights, strict=True))
         return sum(terms, start=next(terms)).astype(np.int64)
     sums = np.zeros((len(x), *op.output_size(x.shape[1:-1]), op.output_channels))
     for tap, w in zip(np.ndindex(op.window.kernel), tap_weights, strict=True):
         inputs, outputs = overlap(op.window, tap, x.shape[1:-1], sums.shape[1:-1])
-        sums[outputs] += _dot(x[inputs], w, op.groups)
+        sums[outputs] += grouped_dot(x[inputs], w, op.groups)
     return sums.astype(np.int64)
 
 
-def _dot(x: Array, weights: Array, groups: int) -> Array:
+def grouped_dot(x: Array, weights: Array, groups: int) -> Array:
     """[..., input channel] times [output channel, input channel within the group]."""
     channels, depth = weights.shape
     if channels == groups and depth == 1:

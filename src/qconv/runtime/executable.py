@@ -1,6 +1,9 @@
 """A lowered graph made ready to run on one engine."""
 
+import time
+import warnings
 from collections.abc import Sequence
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -8,7 +11,12 @@ import numpy as np
 from qconv.arithmetic.rounding import Array
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph
-from qconv.reference import run_graph
+from qconv.isa import chosen_isa
+from qconv.kernels.base import Target
+from qconv.native import llvm
+from qconv.reference import run_graph, run_op
+from qconv.runtime.native_executable import NativeExecutable, plan_for
+from qconv.runtime.summary import StepSummary, Summary
 
 
 class Executable(Protocol):
@@ -17,6 +25,11 @@ class Executable(Protocol):
 
     def run_stack(self, inputs: Sequence[Array]) -> list[Array]:
         """The same for inputs and results with one more axis in front, which counts samples."""
+
+    def summary(self) -> Summary: ...
+
+    def time_steps(self, inputs: Sequence[Array], repeats: int) -> list[float]:
+        """The best seconds for each step of the summary."""
 
 
 class ReferenceExecutable:
@@ -34,10 +47,36 @@ class ReferenceExecutable:
                 result[sample] = value
         return results
 
+    def summary(self) -> Summary:
+        steps = tuple(StepSummary((node.output,), "reference", False) for node in self._graph.nodes)
+        return Summary("reference", 0, 0, 0, steps)
+
+    def time_steps(self, inputs: Sequence[Array], repeats: int) -> list[float]:
+        graph = self._graph
+        feeds, names = dict(zip(graph.inputs, inputs, strict=True)), list(graph.tensors)
+        values = dict(zip(names, run_graph(graph, feeds, names), strict=True))
+        best = [float("inf")] * len(graph.nodes)
+        for index, node in list(enumerate(graph.nodes)) * repeats:
+            start = time.perf_counter()
+            run_op(node.op, *(values[name] for name in node.inputs))
+            best[index] = min(best[index], time.perf_counter() - start)
+        return best
+
 
 def prepare(graph: Graph, wanted: Sequence[str], engine: str, threads: int, limits: Limits) -> Executable:
+    if engine == "native" and _native_is_available():
+        return NativeExecutable(graph, wanted, Target(chosen_isa().name), threads, limits)
     return ReferenceExecutable(graph, wanted)
 
 
 def scratch_bytes(graph: Graph, threads: int) -> int:
-    return 0
+    plan, threads = plan_for(graph, graph.outputs, Target(chosen_isa().name), threads)
+    return plan.arena_bytes + threads * plan.scratch_bytes
+
+
+@cache
+def _native_is_available() -> bool:
+    if not (available := llvm.can_execute()):
+        message = "this process may not have executable memory, so qconv uses its slower reference engine"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return available

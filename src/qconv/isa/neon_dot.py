@@ -1,0 +1,16 @@
+"""Arm64 with dot products: Cortex-A55, A76, Neoverse N1, Apple M1 and later."""
+
+from qconv.isa.dot import Dot, portable_dot
+from qconv.isa.neon import Neon
+from qconv.vector import I8, I32, Intrinsic, Type
+
+_SDOT = Intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", "dotprod", portable_dot)
+
+
+class NeonDot(Neon):
+    name = "neon-dot"
+    features: tuple[str, ...] = (*Neon.features, "dotprod")
+
+    @property
+    def byte_dot(self) -> Dot:
+        return Dot(I8, I8, 4, lambda f, *operands: f.intrinsic(_SDOT, Type(I32, 4), *operands))

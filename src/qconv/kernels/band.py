@@ -1,0 +1,144 @@
+"""A band of output rows, and the copy of its input that a task works from.
+
+The copy has the padding filled in and the type that the dot product wants. So every tap is a constant offset,
+and a kernel may read past the values it needs.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from qconv.arithmetic.rounding import Array
+from qconv.graph.window import Window
+from qconv.kernels.base import Context, ceil_div, cover, dot_product
+from qconv.vector import I8, U8, Element, Index, Pointer, Value, minimum
+
+_ALIASING_BYTES = 2048
+_SLACK = 128
+
+
+class Image(NamedTuple):
+    """A channels-last view with three spatial axes. Strides count elements, from the batch axis to the width."""
+
+    element: Element
+    size: tuple[int, ...]
+    channels: int
+    strides: tuple[int, ...]
+
+    def at(self, pointer: Pointer, *coordinates: Index) -> Pointer:
+        return pointer + dot_product(coordinates, self.strides[: len(coordinates)])
+
+
+@dataclass(frozen=True)
+class Band:
+    source: Image
+    window: Window
+    """Its leading pads may be negative, and its trailing ones follow from `output_size`."""
+    output_size: tuple[int, ...]
+    rows: int
+    element: Element
+    flips_sign: bool = False
+    """Whether int8 becomes uint8, or the reverse, by moving every value 128."""
+    zero_point_is_buffer: bool = False
+
+    @property
+    def count(self) -> int:
+        return ceil_div(self.output_size[1], self.rows)
+
+    @property
+    def width(self) -> int:
+        return self._extent(2, self.output_size[2])
+
+    @property
+    def row_stride(self) -> int:
+        elements = self.width * self.source.channels
+        # Rows a multiple of 2 KB apart would compete for the same cache sets.
+        return elements + (64 if elements * self.element.bytes % _ALIASING_BYTES == 0 else 0)
+
+    @property
+    def plane_stride(self) -> int:
+        return self._extent(1, self.rows) * self.row_stride
+
+    @property
+    def output_steps(self) -> tuple[int, int]:
+        """How far the window moves in the copy for the next output row, and for the next column."""
+        return self.window.strides[1] * self.row_stride, self.window.strides[2] * self.source.channels
+
+    @property
+    def nbytes(self) -> int:
+        return (self.window.kernel[0] * self.plane_stride + _SLACK) * self.element.bytes
+
+    def tap_offsets(self) -> Array:
+        """Each tap's place in the copy, relative to the window's first, in the kernel's shape."""
+        dilations = self.window.dilations
+        steps = (self.plane_stride, dilations[1] * self.row_stride, dilations[2] * self.source.channels)
+        return np.tensordot(steps, np.indices(self.window.kernel), 1)
+
+    def rows_of(self, band: Index) -> tuple[Index, Index]:
+        """A band's first output row and its number of rows."""
+        height, first = self.output_size[1], band * self.rows
+        return first, self.rows if height % self.rows == 0 else minimum(height - first, self.rows)
+
+    def stage(self, k: Context, sample: Index, plane: Index, first_row: Index, rows: Index) -> Pointer:
+        """Copy the input of these output rows to the start of the scratch buffer."""
+        f, source, window = k.f, self.source, self.window
+        image, staged = k.buffer("input", source.element), k.buffer("scratch", self.element)
+        zero_point = k.buffer("zero_point", source.element) if self.zero_point_is_buffer else k.constant("zero_point")
+        padding = self._converted(zero_point.load())
+        for tap in f.range(0, window.kernel[0]):
+            z = plane * window.strides[0] + tap * window.dilations[0] - window.before[0]
+            for row in f.range(0, (rows - 1) * window.strides[1] + window.spans[1]):
+                y = first_row * window.strides[1] + row - window.before[1]
+                target = staged + (tap * self.plane_stride + row * self.row_stride)
+                if not (self._leaves_image(0) or self._leaves_image(1)):
+                    self._copy_row(k, source.at(image, sample, z, y), target, padding)
+                    continue
+                inside = _within(f.scalar(z), source.size[0]) & _within(f.scalar(y), source.size[1])
+                with f.when(inside):
+                    self._copy_row(k, source.at(image, sample, z, y), target, padding)
+                with f.when(inside ^ 1):
+                    self._fill(k, target, self.width, padding)
+        return staged
+
+    def _copy_row(self, k: Context, row: Pointer, target: Pointer, padding: Value) -> None:
+        channels, pixel_stride, before = self.source.channels, self.source.strides[3], self.window.before[2]
+        left = min(max(before, 0), self.width)
+        pixels = max(min(self.source.size[2] + before, self.width) - left, 0)
+        self._fill(k, target, left, padding)
+        self._fill(k, target + (left + pixels) * channels, self.width - left - pixels, padding)
+        row, target = row + (left - before) * pixel_stride, target + left * channels
+        runs, length = (1, pixels * channels) if pixel_stride == channels else (pixels, channels)
+        lanes = _piece(k, self.element, length)
+        for run in k.f.range(0, runs if length else 0):
+            for at in cover(k.f, length, lanes):
+                values = (row + (run * pixel_stride + at)).load(lanes)
+                (target + (run * channels + at)).store(self._converted(values))
+
+    def _fill(self, k: Context, target: Pointer, pixels: int, padding: Value) -> None:
+        if length := pixels * self.source.channels:
+            lanes = _piece(k, self.element, length)
+            for at in cover(k.f, length, lanes):
+                (target + at).store(padding.splat(lanes))
+
+    def _converted(self, values: Value) -> Value:
+        if self.flips_sign:
+            values = (values ^ 0x80).view(U8 if values.element == I8 else I8)
+        return values.to(self.element)
+
+    def _extent(self, axis: int, outputs: int) -> int:
+        return (outputs - 1) * self.window.strides[axis] + self.window.spans[axis]
+
+    def _leaves_image(self, axis: int) -> bool:
+        before = self.window.before[axis]
+        return before > 0 or self._extent(axis, self.output_size[axis]) - before > self.source.size[axis]
+
+
+def _within(coordinate: Value, size: int) -> Value:
+    return (coordinate >= 0) & (coordinate < size)
+
+
+def _piece(k: Context, element: Element, length: int) -> int:
+    """The elements to move at once: all of a short run, or else four vectors."""
+    most = 4 * k.isa.vector_bytes // element.bytes
+    return length if length <= 2 * most else most

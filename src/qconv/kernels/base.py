@@ -1,0 +1,143 @@
+"""What a kernel is, and how it reaches its buffers and constants."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from qconv.arithmetic.rounding import Array
+from qconv.isa import ISAS, Isa
+from qconv.vector import I64, U8, Element, Function, Index, Pointer, element_of, minimum
+
+Constants: TypeAlias = dict[str, Array]
+ALIGNMENT = 64
+
+
+class Kernel(ABC):
+    """A frozen record of shapes and choices, with no weights and no names in it: equal records share their code."""
+
+    @abstractmethod
+    def emit(self, k: "Context") -> None:
+        """Write the code for one task."""
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Target:
+    isa_name: str
+    portable: bool = False
+    """Whether each intrinsic is replaced by its definition, so that the code runs on any CPU."""
+    checked: bool = False
+    """Whether each load and store tests its buffer's bounds."""
+
+    @property
+    def isa(self) -> Isa:
+        return ISAS[self.isa_name]
+
+
+class Placement(NamedTuple):
+    """Where one constant lies in a step's block of constants."""
+
+    name: str
+    element: Element
+    offset: int
+    nbytes: int
+
+
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def place(constants: Constants) -> tuple[Placement, ...]:
+    placements, offset = [], 0
+    for name, array in constants.items():
+        placements.append(Placement(name, element_of(array.dtype), offset, array.nbytes))
+        offset += aligned(array.nbytes)
+    return tuple(placements)
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A kernel with its calling convention: all that decides its code.
+
+    The table it receives holds a pointer to its constants, then one for each buffer. In a checked build each
+    buffer's bounds follow, and last a pointer to the fault flag.
+    """
+
+    kernel: Kernel
+    target: Target
+    buffers: tuple[str, ...] = ()
+    constants: tuple[Placement, ...] = ()
+
+    def text(self, name: str) -> str:
+        k = Context(self)
+        self.kernel.emit(k)
+        return k.f.text(name)
+
+
+class Context:
+    def __init__(self, routine: Routine) -> None:
+        self.isa = routine.target.isa
+        self.f = Function(self.isa.features, routine.target.portable)
+        self._buffers, self._checked = routine.buffers, routine.target.checked
+        self._placements = {placement.name: placement for placement in routine.constants}
+        self._constants = self.f.table.load_pointer(0, U8)
+        if self._checked:
+            self.f.on_fault_set(self.f.table.load_pointer(1 + 3 * len(self._buffers), I64))
+
+    def buffer(self, name: str, element: Element) -> Pointer:
+        table, index = self.f.table, self._buffers.index(name)
+        pointer = table.load_pointer(1 + index, element)
+        if not self._checked:
+            return pointer
+        low, high = (table.load_pointer(1 + len(self._buffers) + 2 * index + end, U8).base for end in (0, 1))
+        return replace(pointer, bounds=(low, high))
+
+    def constant(self, name: str) -> Pointer:
+        placement = self._placements[name]
+        start = self._constants + placement.offset
+        bounds = (start.address(), start.address(placement.nbytes)) if self._checked else None
+        return replace(start, element=placement.element, bounds=bounds)
+
+    def task(self, *counts: int) -> list[Index]:
+        """This task's coordinates in a grid with these counts, after a first one whose count is left to run time."""
+        return unravel(self.f.index, counts)
+
+
+def unravel(index: Index, counts: Sequence[int]) -> list[Index]:
+    coordinates: list[Index] = []
+    for count in reversed(counts):
+        coordinates.append(index % count if count > 1 else 0)
+        index = index // count
+    return [index, *reversed(coordinates)]
+
+
+def dot_product(coordinates: Sequence[Index], strides: Sequence[int]) -> Index:
+    offset: Index = 0
+    for coordinate, stride in zip(coordinates, strides, strict=True):
+        offset = offset + coordinate * stride if stride else offset
+    return offset
+
+
+def cover(f: Function, count: Index, width: int, carry: list[Any] | None = None) -> Iterator[Index]:
+    """The starts of pieces of `width` that cover `count`, which is at least that. The last may overlap another."""
+    exact = isinstance(count, int) and count % width == 0
+    for start in f.range(0, count, width, carry):
+        yield start if exact else minimum(start, count - width)
+
+
+def cover_starts(count: int, width: int) -> Array:
+    """The starts that `cover` gives."""
+    return np.minimum(np.arange(0, count, width), max(count - width, 0))
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def prefixed(prefix: str, constants: Constants) -> Constants:
+    return {prefix + name: array for name, array in constants.items()}

@@ -1,0 +1,202 @@
+"""Rescale rules in vector code. Three quick forms serve where they provably equal the rule; a literal one, elsewhere."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qconv.arithmetic.requantizer import Requantizer
+from qconv.arithmetic.rescale import Rescale
+from qconv.arithmetic.rounding import INT32_MAX, INT32_MIN, Array, Rounding
+from qconv.isa.generic import ROUNDING_MAGIC
+from qconv.kernels.base import Constants, Context
+from qconv.vector import F32, F64, I32, I64, U32, U64, Index, Value, clamp, select
+
+Method = Literal["float", "magic", "high-half", "literal"]
+
+
+@dataclass(frozen=True)
+class Rescaling:
+    """Takes sums to int32 values that lack only their clamp and, if `leaves_zero_point`, their zero point.
+
+    - float: the float32 product, converted by the CPU, which rounds half to even.
+    - magic: one fused multiply-add onto a large constant rounds the exact product, as a float64 rule does.
+    - high-half: both roundings of a fixed-point rule are addends of one unsigned 64-bit product.
+    """
+
+    rule: Rescale
+    method: Method
+    may_overflow: bool = False
+    corrects_negatives: bool = False
+
+    @classmethod
+    def of(cls, requantizer: Requantizer, largest_sums: ArrayLike, wide: bool = False) -> Self:
+        """`largest_sums` bounds the magnitude of the sums, for each channel or for all."""
+        rule = requantizer.rule
+        largest = np.minimum(np.asarray(largest_sums, np.float64), 2.0**31)
+        roundings = {rule.rounding, rule.tail_rounding} if rule.vector_width > 1 else {rule.rounding}
+        if wide or abs(requantizer.zero_point) > 2**14:
+            return cls(rule, "literal")
+        if rule.product == "q31":
+            allowed = {"half-up", "half-away"} if rule.rounds_twice else {"half-up"}
+            high_halves = largest * requantizer.multipliers / 2.0**31 + 2.0 ** (-1 - requantizer.shifts)
+            fits = (requantizer.multipliers >= 0) & (requantizer.shifts <= 0) & (high_halves < 2**31 - 2**15)
+            if roundings <= allowed and fits.all():
+                # After a ReLU, every negative result is clamped whichever way its tie went.
+                negatives = "half-away" in roundings and requantizer.low < requantizer.zero_point
+                return cls(rule, "high-half", corrects_negatives=negatives)
+        elif roundings == {"half-even"} and requantizer.dtype.itemsize <= 2 and not rule.is_fixed_point:
+            real = np.abs(requantizer.real_multipliers)
+            products = (largest * real).max()
+            if rule.product != "float64" and (products < 2**30 or not rule.overflows):
+                return cls(rule, "float", may_overflow=bool(products >= 2**30))
+            # float64 is exact if the product and the zero point span 53 bits; float32 holds every unsaturated sum.
+            exact = (real == real.astype(np.float32)) & (real >= 2**-19) & ((largest <= 2**24) | (real >= 2**-14))
+            exact |= largest * real < 0.25
+            if rule.product == "float64" and exact.all() and products < 2**21 and requantizer.dtype.itemsize == 1:
+                return cls(rule, "magic")
+        return cls(rule, "literal")
+
+    @property
+    def leaves_zero_point(self) -> bool:
+        return self.method != "literal" and not self.rule.zero_point_first
+
+    @property
+    def sum_offset(self) -> int:
+        """What to add to each sum beforehand, at no cost when there is a bias. It makes the sum unsigned."""
+        return INT32_MIN if self.method == "high-half" else 0
+
+    def pack(self, requantizer: Requantizer, channels: Array, channel_count: int) -> Constants:
+        """`channels` says which channel each lane serves, vector after vector."""
+
+        def per_lane(values: ArrayLike) -> Array:
+            return np.broadcast_to(values, channel_count)[channels]
+
+        rule, in_tail = self.rule, per_lane(requantizer.in_tail(channel_count))
+        early = requantizer.zero_point if rule.zero_point_first else 0
+        if self.method in ("float", "magic"):
+            addend = early + ROUNDING_MAGIC if self.method == "magic" else early
+            scales = per_lane(requantizer.real_multipliers).astype(np.float32)
+            return {"scales": scales, "addend": np.array([addend], np.float32)}
+        if self.method == "high-half":
+            return _pack_high_half(self, per_lane(requantizer.multipliers), -per_lane(requantizer.shifts), in_tail)
+        constants = {"in_tail": in_tail.astype(np.int32), "offset": np.array([requantizer.zero_point], np.int64)}
+        if not rule.is_fixed_point:
+            return constants | {"scales": per_lane(requantizer.real_multipliers)}
+        return constants | dict(zip(("left", "factor", "right"), map(per_lane, requantizer.fixed_point()), strict=True))
+
+    def at(self, k: Context, position: Index, prefix: str = "") -> Callable[[Value], Value]:
+        """The rescale for the vector of lanes that starts at `position` in what `pack` gave."""
+
+        def vector(name: str) -> Value:
+            return (k.constant(prefix + name) + position).load(k.isa.lanes)
+
+        def scalar(name: str) -> Value:
+            return k.constant(prefix + name).load().splat(k.isa.lanes)
+
+        def pairs(name: str) -> tuple[Value, Value]:
+            even, odd = (vector(f"{name}_{parity}").view(U64) for parity in ("even", "odd"))
+            return even, odd
+
+        def by_float(sums: Value) -> Value:
+            if self.rule.product == "float32-fused":
+                product = k.isa.fma(sums.to(F32), vector("scales"), scalar("addend"))
+            else:
+                product = sums.to(F32) * vector("scales")
+                product = product + scalar("addend") if self.rule.zero_point_first else product
+            return k.isa.round_to_int(k.f, clamp(product, -(2.0**30), 2.0**30) if self.may_overflow else product)
+
+        def by_magic(sums: Value) -> Value:
+            rounded = k.isa.fma(sums.to(F32), vector("scales"), scalar("addend"))
+            return rounded.view(I32) - rounded.like(ROUNDING_MAGIC).view(I32)
+
+        def by_high_half(sums: Value) -> Value:
+            high = k.isa.multiply_high(sums.view(U32), pairs("factor"), pairs("addend"))
+            if self.corrects_negatives:
+                high -= (sums > vector("negative_above")).to(I32)
+            return high >> vector("right")
+
+        def literally(sums: Value) -> Value:
+            def rounded(round_as: Callable[[Rounding], Value]) -> Value:
+                body = round_as(self.rule.rounding)
+                if self.rule.vector_width == 1:
+                    return body
+                return select(vector("in_tail") > 0, round_as(self.rule.tail_rounding), body)
+
+            if not self.rule.is_fixed_point:
+                return _literal_float(k, self.rule, sums, vector("scales"), scalar("offset"), rounded)
+            if self.rule.rounds_twice:
+                product = ((sums.to(I64) << vector("left")).to(I32).to(I64) * vector("factor") + 2**30) >> 31
+            else:
+                product = sums.to(I64) * vector("factor")
+            return (rounded(lambda rounding: shift_right(product, vector("right"), rounding)) + scalar("offset")).to(
+                I32
+            )
+
+        return {"float": by_float, "magic": by_magic, "high-half": by_high_half, "literal": literally}[self.method]
+
+
+def _pack_high_half(rescaling: Rescaling, multipliers: Array, right: Array, in_tail: Array) -> Constants:
+    rule, factors = rescaling.rule, 2 * multipliers.astype(np.uint64)
+    addends = np.uint64(2**31) << right.astype(np.uint64)
+    if rule.rounds_twice:
+        addends += np.where(right > 0, 2**31, 0).astype(np.uint64)
+    addends -= factors << np.uint64(31)  # takes `sum_offset` out again
+    away = np.where(in_tail, rule.tail_rounding == "half-away", rule.rounding == "half-away") & (right > 0)
+    # With the offset, a negative sum reads as 0 or more.
+    constants = {"right": right.astype(np.int32), "negative_above": np.where(away, -1, INT32_MAX).astype(np.int32)}
+    for name, values in (("factor", factors), ("addend", addends)):
+        for parity, start in (("even", 0), ("odd", 1)):
+            constants[f"{name}_{parity}"] = values[start::2].copy().view(np.uint32)
+    return constants
+
+
+def shift_right(value: Value, shift: Value, rounding: Rounding) -> Value:
+    unit = value.like(1) << shift
+    if rounding == "floor":
+        return value >> shift
+    if rounding == "truncate":
+        return select(value < 0, value + unit - 1, value) >> shift
+    if rounding == "half-up":
+        return (value + (unit >> 1)) >> shift
+    tie_goes_down = value < 0 if rounding == "half-away" else ((value >> shift) & 1).equals(0)
+    return (value + (unit >> 1) - (tie_goes_down & (shift > 0)).to(value.element)) >> shift
+
+
+def round_float(value: Value, rounding: Rounding) -> Value:
+    """To integers of the float's width, in which the value must fit. It calls on no maths library."""
+    whole = value.to(I32 if value.element == F32 else I64)
+    fraction = value - whole.to(value.element)
+    if rounding == "truncate":
+        return whole
+    if rounding == "floor":
+        return whole - (fraction < 0).to(whole.element)
+    if rounding == "half-even":
+        odd = (whole & 1).equals(1)
+        up, down = select(odd, fraction >= 0.5, fraction > 0.5), select(odd, fraction <= -0.5, fraction < -0.5)
+    else:
+        up, down = fraction >= 0.5, fraction <= -0.5 if rounding == "half-away" else fraction < -0.5
+    return whole + up.to(whole.element) - down.to(whole.element)
+
+
+def _literal_float(
+    k: Context,
+    rule: Rescale,
+    sums: Value,
+    scales: Value,
+    zero_point: Value,
+    rounded: Callable[[Callable[[Rounding], Value]], Value],
+) -> Value:
+    real = F64 if rule.product == "float64" else F32
+    early = zero_point if rule.zero_point_first else zero_point.like(0)
+    if rule.product == "float32-fused":
+        product = k.isa.fma(sums.to(real), scales.to(real), early.to(real))
+    else:
+        product = sums.to(real) * scales.to(real) + early.to(real)
+    bounded = clamp(product.to(F64), -(2.0**40), 2.0**40)
+    whole, late = rounded(lambda rounding: round_float(bounded, rounding)), zero_point - early
+    if rule.overflows:
+        return (select((whole >= INT32_MIN) & (whole <= INT32_MAX), whole, INT32_MIN) + late).to(I32)
+    return clamp(whole + late, INT32_MIN, INT32_MAX).to(I32)

@@ -1,0 +1,90 @@
+"""The register tile at the centre of the dense kernels: pixels by output channels, summed over a run of inputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from qconv.arithmetic.rounding import Array
+from qconv.isa import Isa
+from qconv.isa.dot import Dot
+from qconv.kernels.base import Context
+from qconv.vector import I16, I32, I64, Element, Function, Pointer, Value, clamp
+
+DotKind: TypeAlias = Literal["words", "pairs", "bytes", "matrix", "long", "clipped-bytes", "clipped-words"]
+UNROLL = 4
+
+
+def dot_of(isa: Isa, kind: DotKind) -> Dot:
+    def long(f: Function, sums: Value, x: Value, w: Value) -> Value:
+        return sums + isa.pair_products(f, x, w).to(I64)
+
+    def clipped(f: Function, sums: Value, x: Value, w: Value) -> Value:
+        return sums + clamp(isa.pair_products(f, x, w), *I16.range)
+
+    dot = {
+        "words": isa.word_dot,
+        "bytes": isa.byte_dot,
+        "matrix": isa.matrix_dot,
+        "long": Dot(I16, I16, 2, long, cost=5, spare_registers=isa.registers // 2),
+        "clipped-bytes": isa.clipping_dot,
+        "clipped-words": Dot(I16, I16, 2, clipped, cost=4, spare_registers=3),
+        "pairs": isa.pair_dot,
+    }[kind]
+    assert dot is not None
+    return dot
+
+
+@dataclass(frozen=True)
+class Tile:
+    pixels: int
+    vectors: int
+    stored: Element
+    """The packed weights' type. Bytes are widened in the loop if the dot takes words."""
+    prefetch_bytes: int = 0
+    """How much of the next block of weights to ask for in each round of the inner loop."""
+
+    def step(self, k: Context, dot: Dot, sums: list[Value], inputs: Sequence[Value], weights: Pointer) -> None:
+        count = k.isa.lanes * dot.depth
+        row = [(weights + vector * count).load(count).to(dot.weight) for vector in range(len(sums) // self.pixels)]
+        dot.accumulate(k.f, sums, inputs, row)
+
+    def step_size(self, isa: Isa, dot: Dot) -> int:
+        """The packed weights that one step consumes."""
+        return self.vectors * isa.lanes * dot.depth
+
+    def run(
+        self, k: Context, dot: Dot, state: list[Any], inputs: Sequence[Pointer], weights: Pointer, steps: int
+    ) -> None:
+        """Add `steps` dot products along each pixel's inputs. `state` holds the sums, then the prefetch pointer."""
+        size = self.step_size(k.isa, dot)
+
+        def unrolled(first: Any, count: int) -> None:
+            sums, x, w = state[:-1], [pointer + first * dot.depth for pointer in inputs], weights + first * size
+            for step in range(count):
+                values = [dot.broadcast(pointer + step * dot.depth, k.isa.lanes) for pointer in x]
+                self.step(k, dot, sums, values, w + step * size)
+            state[:-1] = sums
+
+        looped = steps - steps % UNROLL if steps > 3 * UNROLL else 0
+        for first in k.f.range(0, looped, UNROLL, state):
+            for line in range(0, self.prefetch_bytes, 64):
+                (state[-1] + line).prefetch()
+            state[-1] += self.prefetch_bytes
+            unrolled(first, UNROLL)
+        unrolled(looped, steps - looped)
+
+    def pack(self, isa: Isa, dot: Dot, weights: Array) -> Array:
+        """[..., channel of a block, depth] as [..., step, channel, depth within the step], with zeros in the gaps."""
+        *blocks, channels, depth = weights.shape
+        gaps = [(0, 0)] * len(blocks) + [(0, self.vectors * isa.lanes - channels), (0, -depth % dot.depth)]
+        padded = np.pad(weights, gaps) if any(after for _, after in gaps) else weights
+        stored = np.ascontiguousarray(padded, self.stored.dtype_name)
+        # Moving a step's weights as one wide integer is several times quicker than moving them one by one.
+        steps = stored.view(f"i{dot.depth * self.stored.bytes}")
+        return np.ascontiguousarray(steps.swapaxes(-1, -2)).view(stored.dtype)
+
+
+def zero_sums(k: Context, count: int) -> list[Value]:
+    return [k.f.constant(I32, 0, k.isa.lanes)] * count

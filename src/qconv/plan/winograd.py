@@ -1,0 +1,69 @@
+"""Steps for the Winograd kernel, where its arithmetic is provably exact."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from qconv.isa import Isa
+from qconv.kernels.base import Constants, ceil_div, cover_starts
+from qconv.kernels.winograd import ALGORITHMS, Winograd, transform_square
+from qconv.plan.dense import tile_for
+from qconv.plan.layer import Layer
+from qconv.plan.steps import KernelStep
+from qconv.plan.tiling import Product, best_tiling
+from qconv.vector import I16, U8
+
+_LARGEST_INPUT = 128
+
+
+def winograd_steps(layer: Layer, isa: Isa, threads: int) -> Iterator[KernelStep]:
+    op, source, output = layer.op, layer.image("input"), layer.image("output")
+    if op.window.kernel != (1, 3, 3) or set(op.window.strides + op.window.dilations) != {1} or op.groups > 1:
+        return
+    if op.wide or op.clipped_pairs or source.element.bits != 8 or output.size[0] > 1:
+        return
+    if isa.byte_dot and layer.weights_fit_bytes:  # twice the products to an instruction, and no transforms
+        return
+    for side, algorithm in ALGORITHMS.items():
+        exact = max(map(abs, layer.weight_range)) <= algorithm.largest_weight
+        exact = exact and layer.weight_magnitudes.max() * _LARGEST_INPUT <= algorithm.largest_sum
+        if exact and min(output.size[1:]) >= side and (step := _step(layer, side, isa, threads)):
+            yield step
+
+
+def _step(layer: Layer, side: int, isa: Isa, threads: int) -> KernelStep | None:
+    output, dot, inputs = layer.image("output"), isa.word_dot, layer.op.input_channels
+    points, across, depth = (side + 2) ** 2, ceil_div(output.size[2], side), ceil_div(inputs, 16) * 16
+    product = Product(
+        images=layer.samples,
+        rows=ceil_div(output.size[1], side),
+        row_pixels=across,
+        groups=1,
+        group_vectors=ceil_div(output.channels, isa.lanes),
+        steps=points * (depth // dot.depth + 2),
+        row_bytes=across * points * (2 * depth + 8 * isa.lanes),
+        row_cost=across * points * depth * (4 + side) * 2 / isa.vector_bytes,
+        halo_cost=0,
+        weight_bytes=2 * points * depth * output.channels,
+        finish_cost=points * (2 + side) + side**2 * 10,
+        dot_cost=dot.cost,
+        registers=isa.registers - 1 - dot.spare_registers,
+        has_narrow_last_block=False,
+    )
+    tiling = best_tiling(product, threads)
+    if not tiling or (width := tiling.vectors * isa.lanes) > output.channels:
+        return None
+    band = layer.band(tiling.rows * side, I16, flips_sign=layer.image("input").element == U8)
+    tile = tile_for(tiling, I16, tiling.rows * across, dot, isa, product.weight_bytes)
+    kernel = Winograd(band, output, layer.residual, side, tile, width, tiling.blocks_per_task, layer.epilogue)
+
+    def pack() -> Constants:
+        channels = (cover_starts(output.channels, width)[:, None] + np.arange(width)).ravel()
+        taps = np.zeros((3, 3, len(channels), depth), layer.centered_weights().dtype)
+        taps[..., :inputs] = layer.centered_weights()[channels, 0].transpose(1, 2, 0, 3)
+        blocks = tile.pack(isa, dot, taps.reshape(3, 3, -1, width, depth))
+        weights = np.stack(transform_square(ALGORITHMS[side].filter, list(blocks)), axis=1)
+        return layer.constants(band, channels) | {"weights": weights}
+
+    tasks = layer.samples * band.count * kernel.tasks_per_band
+    return KernelStep(kernel, tasks, layer.views, pack, tiling.cost * min(tasks, threads), kernel.scratch_bytes)

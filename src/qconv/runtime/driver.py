@@ -1,0 +1,132 @@
+"""The native loop that runs a stretch of steps, on the calling thread and on any workers that join it.
+
+Work is handed out as tickets from one counter. A ticket is a whole sample if there are enough to go round, and
+otherwise one task of one step, which waits until every ticket of the earlier steps is done. Nobody waits for a
+worker to arrive, so the caller can always finish alone.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from qconv.kernels.base import Context, Kernel
+from qconv.vector import I64, U8, Function, Index, Pointer, Value
+
+MOST_OPERANDS = 32
+_SPINS_PER_YIELD = 256
+_LINGERING_SPINS = 8192
+
+
+class Job(IntEnum):
+    """Places in the table that the driver is called with. The two counters have a cache line each."""
+
+    TICKETS_LEFT = 0
+    TICKETS_DONE = 8
+    TICKETS = 16
+    BY_SAMPLE = 17
+    FIRST_SAMPLE = 18
+    STEPS = 19
+    STEP_COUNT = 20
+    TICKET_ROWS = 21
+    SLOTS = 22
+    YIELD = 23
+    SIZE = 24
+
+
+class StepRow(IntEnum):
+    FUNCTION = 0
+    OPERANDS = 1
+    """Pairs of a slot and a byte offset."""
+    OPERAND_COUNT = 2
+    TASKS = 3
+    SIZE = 4
+
+
+class TicketRow(IntEnum):
+    STEP = 0
+    FIRST_TASK = 1
+    END_TASK = 2
+    TICKETS_BEFORE_STEP = 3
+    SIZE = 4
+
+
+class SlotRow(IntEnum):
+    ADDRESS = 0
+    SAMPLE_STRIDE = 1
+    WORKER_STRIDE = 2
+    SIZE = 3
+
+
+def _field(row: Pointer, field: IntEnum) -> Value:
+    return (row + int(field)).load()
+
+
+@dataclass(frozen=True)
+class Driver(Kernel):
+    """Its index is the worker's number. The caller is 0, and returns once everything is done."""
+
+    def emit(self, k: Context) -> None:
+        f, job = k.f, k.f.table
+        left, done = job + Job.TICKETS_LEFT, job + Job.TICKETS_DONE
+        is_caller = f.index.equals(0)
+        with f.when(is_caller):
+            done.store_release(f.scalar(0))
+            left.store_release(_field(job, Job.TICKETS))
+        # A worker lingers for a moment, because waking it for the next call would take longer.
+        spins = [f.scalar(0)]
+        with f.loop(spins) as repeat_if:
+            has_work = left.load_acquire() > 0
+            with f.when(has_work):
+                # The job's other fields may change unless this thread holds a ticket.
+                claimed = left.fetch_add(-1)
+                with f.when(claimed > 0):
+                    self._serve(k, _field(job, Job.TICKETS) - claimed)
+                    done.fetch_add(1)
+            with f.when((has_work | is_caller) ^ 1):
+                self._relax(k, spins[0])
+            spins[0] = (spins[0] + 1) * (has_work ^ 1).to(I64)
+            repeat_if(has_work | ((is_caller ^ 1) & (spins[0] < _LINGERING_SPINS)))
+        with f.when(is_caller):
+            self._wait(k, _field(job, Job.TICKETS))
+
+    def _serve(self, k: Context, ticket: Value) -> None:
+        f, job = k.f, k.f.table
+        steps, sample = job.load_pointer(Job.STEPS, I64), _field(job, Job.FIRST_SAMPLE)
+        by_sample = _field(job, Job.BY_SAMPLE) > 0
+        with f.when(by_sample):
+            for index in f.range(0, _field(job, Job.STEP_COUNT)):
+                step = steps + index * StepRow.SIZE
+                _run_tasks(f, step, sample + ticket, 0, _field(step, StepRow.TASKS))
+        with f.when(by_sample ^ 1):
+            row = job.load_pointer(Job.TICKET_ROWS, I64) + ticket * TicketRow.SIZE
+            self._wait(k, _field(row, TicketRow.TICKETS_BEFORE_STEP))
+            step = steps + _field(row, TicketRow.STEP) * StepRow.SIZE
+            _run_tasks(f, step, sample, _field(row, TicketRow.FIRST_TASK), _field(row, TicketRow.END_TASK))
+
+    def _wait(self, k: Context, tickets: Value) -> None:
+        spins = [k.f.scalar(0)]
+        with k.f.loop(spins) as repeat_if:
+            waiting = (k.f.table + Job.TICKETS_DONE).load_acquire() < tickets
+            with k.f.when(waiting):
+                self._relax(k, spins[0])
+            spins[0] += 1
+            repeat_if(waiting)
+
+    def _relax(self, k: Context, spins: Value) -> None:
+        k.isa.pause(k.f)
+        # The thread that holds things up may be waiting for this core.
+        with k.f.when((spins % _SPINS_PER_YIELD).equals(_SPINS_PER_YIELD - 1)):
+            k.f.call(k.f.table.load_pointer(Job.YIELD, U8), k.f.table, 0)
+
+    def describe(self) -> str:
+        return "driver"
+
+
+def _run_tasks(f: Function, step: Pointer, sample: Value, first: Index, end: Value) -> None:
+    operands, slots = step.load_pointer(StepRow.OPERANDS, I64), f.table.load_pointer(Job.SLOTS, I64)
+    pointers = f.stack_array(MOST_OPERANDS)
+    for index in f.range(0, _field(step, StepRow.OPERAND_COUNT)):
+        slot, offset = slots + (operands + index * 2).load() * SlotRow.SIZE, (operands + index * 2 + 1).load()
+        offset += sample * _field(slot, SlotRow.SAMPLE_STRIDE) + f.index * _field(slot, SlotRow.WORKER_STRIDE)
+        pointers.store_pointer(index, slot.load_pointer(SlotRow.ADDRESS, U8) + offset)
+    for task in f.range(first, end):
+        f.call(step.load_pointer(StepRow.FUNCTION, U8), pointers, task)

@@ -1,0 +1,45 @@
+"""From routines to callable code, through the cache."""
+
+import hashlib
+from functools import cache, lru_cache
+from pathlib import Path
+
+from qconv.isa import best_isa
+from qconv.kernels.base import Routine, Target
+from qconv.native import llvm
+from qconv.native.cache import KernelCache
+
+_GENERATORS = ("arithmetic", "graph", "isa", "kernels", "native", "runtime", "vector")
+
+
+@cache
+def _generator_digest() -> str:
+    """Hashing the code that writes kernels, rather than what it writes, lets a warm start skip the writing."""
+    package = Path(__file__).parents[1]
+    sources = sorted(path for folder in _GENERATORS for path in (package / folder).glob("*.py*"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def host_machine(target: Target) -> llvm.Machine:
+    return llvm.Machine(llvm.host_triple(), (best_isa() if target.portable else target.isa).features)
+
+
+def symbol(routine: Routine, machine: llvm.Machine) -> str:
+    """A name that is also the cache key."""
+    description = repr((routine, machine, llvm.VERSION, _generator_digest()))
+    return "qconv_" + hashlib.sha256(description.encode()).hexdigest()[:40]
+
+
+@lru_cache(maxsize=16)
+def load_routines(routines: tuple[Routine, ...]) -> tuple[llvm.Library, dict[Routine, int]]:
+    """The addresses of distinct routines for one target, and the library that must outlive every call to them."""
+    machine, disk = host_machine(routines[0].target), KernelCache()
+    names, objects = [symbol(routine, machine) for routine in routines], []
+    for routine, name in zip(routines, names, strict=True):
+        if (code := disk.get(name)) is None:
+            code = llvm.compile_object(routine.text(name), machine)
+            disk.put(name, code)
+        objects.append(code)
+    disk.trim()
+    library = llvm.Library(objects, names, machine)
+    return library, {routine: library.addresses[name] for routine, name in zip(routines, names, strict=True)}
