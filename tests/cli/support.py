@@ -56,22 +56,16 @@ def reshaping_model(shape, dtype=np.int8, scale=None, zero_point=0):
     return model.build()
 
 
-def onnx_model(nodes, inputs, constants, outputs=("y",)):
-    """`inputs` maps names to (dtype, shape)."""
+def onnx_model(nodes, inputs, constants, output_dtype=np.uint8):
+    """`inputs` maps names to (dtype, shape). The output is "y"."""
     ports = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
         for name, (dtype, shape) in inputs.items()
     ]
     initializers = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
-    results = [helper.make_tensor_value_info(name, dtype_code, None) for name, dtype_code in _typed(outputs)]
+    results = [helper.make_tensor_value_info("y", helper.np_dtype_to_tensor_dtype(np.dtype(output_dtype)), None)]
     graph = helper.make_graph(nodes, "test", ports, results, initializers)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7).SerializeToString()
-
-
-def _typed(outputs):
-    """A bare name is a uint8 output."""
-    dtypes = outputs if isinstance(outputs, dict) else dict.fromkeys(outputs, np.uint8)
-    return [(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype))) for name, dtype in dtypes.items()]
 
 
 def onnx_conv(shape, weights, bias=None, zero_point=0, output_scale=64, **attributes):
@@ -94,4 +88,4 @@ def onnx_quantizer(shape, scale, zero_point):
     """One QuantizeLinear from float32 to the zero point's type."""
     node = helper.make_node("QuantizeLinear", ["x", "scale", "zero"], ["y"])
     constants = {"scale": np.float32(scale), "zero": zero_point}
-    return onnx_model([node], {"x": (np.float32, shape)}, constants, {"y": zero_point.dtype})
+    return onnx_model([node], {"x": (np.float32, shape)}, constants, zero_point.dtype)

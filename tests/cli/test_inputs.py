@@ -122,7 +122,12 @@ def test_names_that_look_numbered_are_kept(names, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
-    [("a.txt", b"caf\xe9\n", "UTF-8"), ("a.txt", b"\n", "empty"), ("a.json", b"[1]", "strings"), ("a.json", b"[", "1")],
+    [
+        ("a.txt", b"caf\xe9\n", "UTF-8"),
+        ("a.txt", b"\n", "empty"),
+        ("a.json", b"[1]", "strings"),
+        ("a.json", b"[", "not valid JSON"),
+    ],
 )
 def test_bad_label_files_name_the_cause(name, content, cause, tmp_path):
     with pytest.raises(qconv.QConvError, match=f"{name}.*{cause}"):

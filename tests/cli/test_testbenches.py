@@ -72,7 +72,7 @@ def conv_integer():
     weights = np.random.default_rng(0).integers(0, 256, (4, 3, 3, 3), np.uint8)
     node = helper.make_node("ConvInteger", ["x", "w", "x_zero", "w_zero"], ["y"], pads=[1, 0, 1, 2])
     constants = {"w": weights, "x_zero": np.int8(-100), "w_zero": np.uint8(131)}
-    return onnx_model([node], {"x": (np.int8, [1, 3, 5, 4])}, constants, {"y": np.int32})
+    return onnx_model([node], {"x": (np.int8, [1, 3, 5, 4])}, constants, np.int32)
 
 
 def clipping_conv(kernel, **attributes):

@@ -53,6 +53,8 @@ def read_labels(path: PathLike) -> list[str]:
         return _json_labels(json.loads(text)) if Path(path).suffix.lower() == ".json" else _listed_labels(text)
     except UnicodeDecodeError as error:
         cause = f"byte {error.start} is not valid: save the file as UTF-8"
+    except json.JSONDecodeError as error:
+        cause = f"this is not valid JSON: {error}"
     except (ValueError, RecursionError) as error:
         cause = str(error)
     raise InvalidValueError(f"{os.fspath(path)!r}: expected class names: {cause}")

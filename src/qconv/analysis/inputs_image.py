@@ -53,7 +53,7 @@ def image_input(
         steps.append(f"pixels 0..255 as {info.dtype} {low}..{high}")
     else:
         values = ((pixels - np.array(normalization[0])) / np.array(normalization[1])).astype(np.float32)
-        steps.append("(pixel - {}) / {}".format(*map(_numbers, normalization)))
+        steps.append(_formula(normalization))
         if info.dtype.kind != "f":
             steps.append(f"quantized to {info.dtype}")
     values = np.moveaxis(values, -1, 0) if channels_first else values
@@ -188,6 +188,13 @@ def _calibrated_range(model: Model) -> tuple[float, float] | None:
         return None
     low, high = ((end - quantization.zero_point) * quantization.scale for end in type_range(dtype))
     return low, high
+
+
+def _formula(normalization: Normalization) -> str:
+    mean, std = map(_numbers, normalization)
+    if mean == "0":
+        return "pixels 0..255 as they are" if std == "1" else f"pixel / {std}"
+    return f"(pixel - {mean}) / {std}"
 
 
 def _numbers(values: Sequence[float]) -> str:
