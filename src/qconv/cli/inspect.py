@@ -63,12 +63,13 @@ def _overview(report: "Inspection") -> list[tuple[str, str]]:
     engine = f"{report.isa}, {common.counted(report.stretches, 'native call')}" if report.stretches else "reference"
     if report.stretches and interpreted:
         engine += f", {common.counted(interpreted, 'layer')} on the reference engine"
+    memory = f"{report.arena_bytes:,} bytes of arena, {report.constant_bytes:,} of constants"
     return [
         ("Profile", report.profile),
         *(("Input", _port(info)) for info in report.inputs),
         *(("Output", _port(info)) for info in report.outputs),
         ("Work", f"{common.counted(len(report.layers), 'layer')}, {report.macs:,} multiply-adds"),
-        ("Memory", f"{report.arena_bytes:,} bytes of arena, {report.constant_bytes:,} of constants"),
+        ("Memory", memory if report.stretches else "no arena"),
         ("Engine", engine),
         *(("Rescale", rule) for rule in dict.fromkeys(x.rule for x in report.layers if x.rule and x.macs)),
         ("Fidelity", ", ".join(f"{count} {name}" for name, count in fidelity)),
