@@ -130,6 +130,16 @@ def test_a_dead_channel_has_a_zero_scale(runtime):
     assert tflite_oracles.run(runtime, model.build(), [ZERO]).outputs[0].ravel().tolist() == [0, 1]
 
 
+@pytest.mark.parametrize(
+    ("match", "shape", "expected"), [("cmsis-nn", (2,), 1), ("cmsis-nn-single", (2,), 0), ("cmsis-nn-single", (1,), 1)]
+)
+def test_cmsis_nn_multiplies_with_its_own_rounding_unless_it_broadcasts(match, shape, expected):
+    """1 * 0.25 is 1 after two roundings, and 0 after one."""
+    model = ModelBuilder()
+    model.op("MUL", [model.input((2,), np.int8, 1), model.constant(np.ones(shape, np.int8), 1)], (2,), None, 4)
+    assert qconv.load(model.build(), match).run(np.ones(2, np.int8))[0].tolist() == [expected] * 2
+
+
 def test_an_onnx_profile_keeps_its_convolution_rule():
     content = layer_with_sums("CONV_2D", [-10, -6, -2, 2, 5, 10], (1, 1, 4))
     assert qconv.load(content, "onnxruntime").run(ZERO)[0].ravel().tolist() == [-2, -2, 0, 0, 1, 2]

@@ -33,6 +33,8 @@ class TfliteRules:
     shifts_int16: bool = True
     """Whether an int16 ADD or SUB whose scales are powers of two shifts its inputs instead."""
     mul: Rescale = DOUBLE
+    broadcast: Rescale | None = None
+    """Replaces `add` and `mul` when the inputs differ in shape."""
     batch_matmul: Rescale = DOUBLE
     transposed_uint8: Rescale | None = None
     """A rule of its own for uint8 TRANSPOSE_CONV, whose vectors run over the flat output."""
@@ -151,7 +153,7 @@ MICRO = TfliteRules(
     ),
     has=_on("uint8", "BROADCAST_TO DEQUANTIZE QUANTIZE RESHAPE REVERSE_V2 SQUEEZE"),
 )
-CMSIS_SINGLE = replace(MICRO, add=SINGLE, mul=SINGLE, batch_matmul=SINGLE)
+CMSIS_SINGLE = replace(MICRO, add=SINGLE, mul=SINGLE, broadcast=DOUBLE, batch_matmul=SINGLE)
 ONERT_MICRO = replace(
     MICRO,
     lacks=("all", "DEPTHWISE_CONV_2D unequal dilations", "FULLY_CONNECTED per-channel"),

@@ -20,7 +20,6 @@ from qconv.graph.ops.tflite_only import (
     Int16Softmax,
     L2Normalization,
     PlainAveragePool,
-    PlainReduce,
     PRelu,
     Requantize,
     Tailed,
@@ -111,11 +110,6 @@ def _l2_normalization(op: L2Normalization, x: Array) -> Array:
         return saturate(shift_right(high_product(centered << 7, multipliers), right, "half-away") + 128, x.dtype)
     product = high_product(centered << np.maximum(7 - right, 0), multipliers)
     return saturate(shift_right(product, np.maximum(right - 7, 0), "half-away"), x.dtype)
-
-
-@compute.register
-def _plain_reduce(op: PlainReduce, x: Array) -> Array:
-    return np.asarray(getattr(np, op.function)(x, axis=op.axes, keepdims=op.keep_axes)).astype(x.dtype)
 
 
 @compute.register

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rounding import Array, Rounding
 from qconv.errors import InvalidValueError
-from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_axes, expect_dtype
+from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_dtype
 from qconv.graph.ops.elementwise import Elementwise
 from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT16, INT32, INT64, Tensor
 from qconv.graph.window import Window
@@ -114,23 +114,6 @@ class L2Normalization(Op):
         expect_dtype(x, BYTE_TYPES)
         _expect_rows(x)
         return x.shape, x.dtype
-
-
-@dataclass(frozen=True)
-class PlainReduce(Op):
-    """NumPy's "max", "min", "sum", "mean" or "prod" over `axes`, on values that need no rescale."""
-
-    function: str
-    axes: tuple[int, ...]
-    keep_axes: bool
-
-    def result(self, *inputs: Tensor) -> Result:
-        (x,) = inputs
-        expect_axes(x, *self.axes)
-        if not all(x.shape[axis] for axis in self.axes):
-            raise InvalidValueError(f"{x.name!r}: expected values along axes {self.axes}, got shape {x.shape}")
-        sizes = [(1 if axis in self.axes else size, axis) for axis, size in enumerate(x.shape)]
-        return tuple(size for size, axis in sizes if self.keep_axes or axis not in self.axes), x.dtype
 
 
 @dataclass(frozen=True)

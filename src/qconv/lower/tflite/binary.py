@@ -31,6 +31,11 @@ def _finish_plain(step: Step, op: Ufunc | Divide) -> None:
     step.finish_plain(op, step.x, step.input(1))
 
 
+def _broadcast_rule(step: Step) -> Rescale | None:
+    sizes = zip_longest(step.x.shape[::-1], step.input(1).shape[::-1], fillvalue=1)
+    return step.rules.broadcast if any(a != b for a, b in sizes) else None
+
+
 def _note_overflow(step: Step, function: Callable[[Array, Array], Array]) -> None:
     """Some vector loops wrap a result at 16 bits before they clamp it to 8. That is not imitated."""
     if step.x.dtype in BYTE_TYPES:
@@ -45,7 +50,7 @@ def _add(step: Step) -> None:
         step.uses("clamped integers", step.x.dtype != FLOAT32 and step.activation != "none")
         _finish_plain(step, Ufunc("subtract" if subtracts else "add"))
         return
-    rule = step.rules.sub if subtracts else step.rules.add
+    rule = step.rules.sub if subtracts else _broadcast_rule(step) or step.rules.add
     op: Op
     if rule is None:
         op = _weighted_add(step, subtracts)
@@ -143,7 +148,7 @@ def _mul(step: Step) -> None:
     if step.x.dtype not in QUANTIZED_TYPES:
         _finish_plain(step, Ufunc("multiply"))
         return
-    (a, b, y), rule = _quantizations(step), step.rules.mul
+    (a, b, y), rule = _quantizations(step), _broadcast_rule(step) or step.rules.mul
     requantizer = step.requantizer(rule, rule.real_multipliers(a.scale, b.scale, y.scale))
     _note_overflow(step, np.multiply)
     step.finish(Mul(zero_points=(a.zero_point, b.zero_point), requantizer=requantizer), step.x, step.input(1))

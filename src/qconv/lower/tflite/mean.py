@@ -10,8 +10,8 @@ from qconv.arithmetic.rescale import DOUBLE, FLOAT, Rescale
 from qconv.arithmetic.rounding import Array, round_float, saturate, type_range
 from qconv.graph.ops.elementwise import Quantize
 from qconv.graph.ops.general import Cast, Ufunc
+from qconv.graph.ops.onnx_only import Reduce
 from qconv.graph.ops.reduction import Sum
-from qconv.graph.ops.tflite_only import PlainReduce
 from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT32, INT64, Quantization
 from qconv.lower.tflite.reduction import plain_reduce, reduced_axes
 from qconv.lower.tflite.step import QUANTIZED_TYPES, Step, lowers, quantization_of
@@ -76,7 +76,7 @@ def _finish_in_floats(step: Step, op: Sum, count: int, factor: np.float32, offse
         if np.array_equal(plain.apply(sums - count * op.input_zero_point), wanted):
             step.finish(replace(op, requantizer=plain), step.x)
             return
-    total = step.inner(PlainReduce("sum", op.axes, op.keep_axes), step.inner(Cast(INT32), step.x))
+    total = step.inner(Reduce("sum", op.axes, op.keep_axes), step.inner(Cast(INT32), step.x))
     scaled = step.inner(Ufunc("multiply"), step.inner(Cast(FLOAT32), total), step.constant(factor, FLOAT32))
     shifted = step.inner(Ufunc("add"), scaled, step.constant(offset, FLOAT32))
     step.finish(Quantize(quantization=Quantization.of(1, late), dtype=step.y.dtype, rounding=rule.rounding), shifted)

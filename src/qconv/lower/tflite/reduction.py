@@ -1,17 +1,28 @@
 """Pools, and the reductions that need no rescale."""
 
+import math
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
 from qconv.errors import UnsupportedError
 from qconv.graph.ops.base import expect_dtype
 from qconv.graph.ops.general import ArgMax, Ufunc
+from qconv.graph.ops.onnx_only import Reduce
 from qconv.graph.ops.reduction import AveragePool, MaxPool
-from qconv.graph.ops.tflite_only import FloatActivation, L2Normalization, PlainAveragePool, PlainReduce
+from qconv.graph.ops.tflite_only import FloatActivation, L2Normalization, PlainAveragePool
 from qconv.graph.tensor import FLOAT32, INT32, INT64, Shape
 from qconv.graph.window import Window
 from qconv.lower.tflite.step import Step, axis_index, lowers, quantization_of, same_quantization
+
+_REDUCTIONS: dict[str, Literal["sum", "prod", "max", "min"]] = {
+    "MEAN": "sum",
+    "SUM": "sum",
+    "REDUCE_MAX": "max",
+    "REDUCE_MIN": "min",
+    "REDUCE_PROD": "prod",
+}
 
 
 @lowers("AVERAGE_POOL_2D", "MAX_POOL_2D")
@@ -43,11 +54,16 @@ def reduced_axes(step: Step) -> tuple[int, ...]:
 
 @lowers("REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", inputs=2)
 def plain_reduce(step: Step) -> None:
-    function = step.node.kind.removeprefix("REDUCE_").lower()
+    x, function, axes = step.x, _REDUCTIONS[step.node.kind], reduced_axes(step)
     if function not in ("max", "min"):
-        expect_dtype(step.x, (FLOAT32,) if function == "mean" else (FLOAT32, INT32, INT64))
-        step.fidelity = "inexact" if step.x.dtype == FLOAT32 else None
-    step.finish(PlainReduce(function, reduced_axes(step), bool(step.option("keep_dims"))), step.x)
+        expect_dtype(x, (FLOAT32,) if step.node.kind == "MEAN" else (FLOAT32, INT32, INT64))
+        step.fidelity = "inexact" if x.dtype == FLOAT32 else None
+    op = Reduce(function, axes, bool(step.option("keep_dims")))
+    if step.node.kind == "MEAN":
+        count = step.constant(math.prod(x.shape[axis] for axis in axes), FLOAT32)
+        step.finish(Ufunc("divide"), step.inner(op, x), count)
+    else:
+        step.finish(op, x)
 
 
 @lowers("L2_NORMALIZATION")
