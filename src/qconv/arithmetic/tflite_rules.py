@@ -150,6 +150,7 @@ MICRO = TfliteRules(
         *("QUANTIZE float32 to uint8", "QUANTIZE uint8 to uint8", "QUANTIZE uint8 to int16"),
         "SPACE_TO_BATCH_ND padding",
         "STRIDED_SLICE implied axes",
+        "STRIDED_SLICE offset",
     ),
     has=_on("uint8", "BROADCAST_TO DEQUANTIZE QUANTIZE RESHAPE REVERSE_V2 SQUEEZE"),
 )

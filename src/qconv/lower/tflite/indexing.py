@@ -45,6 +45,7 @@ def _strided_slice(step: Step) -> None:
     if unnamed < 0 or sum(ellipsis) > 1 or 0 in strides:
         raise InvalidValueError(f"expected slices that fit shape {x.shape}, got {starts}, {stops}, {strides}")
     step.uses("implied axes", any(ellipsis + new_axis))
+    step.uses("offset", step.option("offset"))
     ranges: list[range] = []
     shape: list[int] = []
     for index, (start, stop, stride) in enumerate(zip(starts, stops, strides, strict=True)):
