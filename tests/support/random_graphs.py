@@ -9,7 +9,7 @@ from qconv.arithmetic.catalog import PROFILES
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE, FLOAT, SINGLE, Rescale
 from qconv.graph.limits import Limits
-from qconv.graph.ops import elementwise, general, movement, reduction
+from qconv.graph.ops import elementwise, general, movement, onnx_only, reduction
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.tensor import FLOAT32, INT8, INT16, INT32, UINT8, Quantization, Tensor
 from qconv.graph.window import Window
@@ -201,6 +201,10 @@ class RandomGraph:
 
     def mean(self, x):
         axes = tuple(axis for axis in range(len(x.shape)) if self.chance(0.4))
+        if x.dtype != INT16 and len(x.shape) > 2 and self.chance(0.3):
+            total = onnx_only.Reduce("sum", tuple(range(2, len(x.shape))), self.chance(0.5), "aligned-lanes")
+            scales = {"input": self.quantization(x.dtype), "output": self.quantization(x.dtype)}
+            return self.emit(onnx_only.FloatMean(sum=total, dtype=x.dtype, **scales), x)
         rules = [DOUBLE, FLOAT, PROFILES["litert-builtin"].depthwise]
         requantizer = self.requantizer(1 / math.prod(x.shape[axis] for axis in axes), x.dtype, rules)
         fields = {"keep_axes": self.chance(0.7), "input_zero_point": self.zero_point(x.dtype)}

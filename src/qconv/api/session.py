@@ -118,6 +118,7 @@ class Session:
             try:
                 lowered.splits_into_samples = (
                     not self._parameters
+                    and all(feeds.shapes)
                     and single != feeds.shapes
                     and _is_batch_of(lowered.graph, self._lower(single, {}).graph)
                 )

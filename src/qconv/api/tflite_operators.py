@@ -84,8 +84,8 @@ class ConvParams:
 
     def _key(self) -> tuple[Any, ...]:
         scalars = (self.input_offset, self.output_offset, self.activation_min, self.activation_max, self.match)
-        rescale = [self._derived_from] if self.multipliers is None else [*self.multipliers, *np.ravel(self.shifts)]
-        return (*scalars, tuple(np.ravel(self.weights_offset)), tuple(rescale))
+        vectors = (tuple(np.ravel(np.array(v))) for v in (self.weights_offset, self.multipliers, self.shifts))
+        return (*scalars, *vectors, self._derived_from if self.multipliers is None else None)
 
 
 def conv_params(

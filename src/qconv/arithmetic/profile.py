@@ -58,7 +58,7 @@ class Profile:
             raise InvalidTypeError(f"replace: expected fields among {known}, got {unknown}")
         rule_changes = {name: changes.pop(name) for name in rule_fields if name in changes}
         rules = {name: dataclasses.replace(getattr(self, name), **rule_changes) for name in EIGHT_BIT_RULES}
-        defaults = {"name": f"{self.name.removesuffix('+custom')}+custom", "fidelity": "borrowed"}
+        defaults: dict[str, Any] = {"name": f"{self.name.removesuffix('+custom')}+custom", "fidelity": "borrowed"}
         return dataclasses.replace(self, **(defaults | rules | changes))
 
 

@@ -1,6 +1,6 @@
 """Dot products: the instruction at the heart of every convolution, and how a register tile feeds it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from qconv.vector import I32, Element, Function, Pointer, Value
@@ -24,8 +24,8 @@ class Dot:
         """The next `depth` inputs, in every lane."""
         return inputs.view(Element("i", self.depth * self.input.bits)).load().splat(lanes).view(self.input)
 
-    def accumulate(self, f: Function, sums: list[Value], inputs: Sequence[Value], weights: Sequence[Value]) -> None:
-        """Update a tile, which lists each pixel's vectors in turn."""
+    def accumulate(self, f: Function, sums: list[Value], inputs: Iterable[Value], weights: Sequence[Value]) -> None:
+        """Update a tile, which lists each pixel's vectors in turn. An input is loaded as it is asked for."""
         for pixel, x in enumerate(inputs):
             for vector, w in enumerate(weights):
                 at = pixel * len(weights) + vector

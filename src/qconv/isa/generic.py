@@ -29,7 +29,9 @@ class Isa:
 
     @property
     def pair_dot(self) -> Dot:
-        return Dot(I16, I16, 2, lambda f, sums, x, w: sums + self.pair_products(f, x, w), cost=2, spare_registers=1)
+        return Dot(
+            I16, I16, 2, lambda f, sums, x, w: f.settle(sums + self.pair_products(f, x, w)), cost=2, spare_registers=1
+        )
 
     @property
     def byte_dot(self) -> Dot | None:

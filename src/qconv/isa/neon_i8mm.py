@@ -1,6 +1,6 @@
 """Arm64 with 8-bit matrix products: Neoverse V1, N2, Apple M2 and later."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from qconv.isa.dot import Dot, portable_dot
 from qconv.isa.neon_dot import NeonDot
@@ -22,8 +22,9 @@ class _MatrixDot(Dot):
     def broadcast(self, inputs: Pointer, lanes: int) -> Value:
         return inputs.load(self.depth)
 
-    def accumulate(self, f: Function, sums: list[Value], inputs: Sequence[Value], weights: Sequence[Value]) -> None:
-        pairs = [concat(inputs[pixel : pixel + 2]) for pixel in range(0, len(inputs), 2)]
+    def accumulate(self, f: Function, sums: list[Value], inputs: Iterable[Value], weights: Sequence[Value]) -> None:
+        pixels = iter(inputs)
+        pairs = [concat(pair) for pair in zip(pixels, pixels, strict=True)]
         for vector, four_channels in enumerate(weights):
             for half, w in enumerate(four_channels.split(16)):
                 for pair, x in enumerate(pairs):

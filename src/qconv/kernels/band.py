@@ -5,7 +5,7 @@ and a kernel may read past the values it needs.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from qconv.vector import I8, U8, Element, Index, Pointer, Value, minimum
 
 _ALIASING_BYTES = 2048
 _SLACK = 128
+_Count = TypeVar("_Count", int, Index)
 
 
 class Image(NamedTuple):
@@ -86,9 +87,15 @@ class Band:
         image, staged = k.buffer("input", source.element), k.buffer("scratch", self.element)
         zero_point = k.buffer("zero_point", source.element) if self.zero_point_is_buffer else k.constant("zero_point")
         padding = self._converted(zero_point.load())
+        if self._is_one_run:
+            last_rows = self.output_size[1] - (self.count - 1) * self.rows
+            start = source.at(image, sample, plane * window.strides[0], first_row * window.strides[1])
+            shortest = self._extent(1, last_rows) * self.row_stride
+            self._copy(k, start, staged, self._extent(1, rows) * self.row_stride, shortest)
+            return staged
         for tap in f.range(0, window.kernel[0]):
             z = plane * window.strides[0] + tap * window.dilations[0] - window.before[0]
-            for row in f.range(0, (rows - 1) * window.strides[1] + window.spans[1]):
+            for row in f.range(0, self._extent(1, rows)):
                 y = first_row * window.strides[1] + row - window.before[1]
                 target = staged + (tap * self.plane_stride + row * self.row_stride)
                 if not (self._leaves_image(0) or self._leaves_image(1)):
@@ -109,11 +116,13 @@ class Band:
         self._fill(k, target + (left + pixels) * channels, self.width - left - pixels, padding)
         row, target = row + (left - before) * pixel_stride, target + left * channels
         runs, length = (1, pixels * channels) if pixel_stride == channels else (pixels, channels)
-        lanes = _piece(k, self.element, length)
         for run in k.f.range(0, runs if length else 0):
-            for at in cover(k.f, length, lanes):
-                values = (row + (run * pixel_stride + at)).load(lanes)
-                (target + (run * channels + at)).store(self._converted(values))
+            self._copy(k, row + run * pixel_stride, target + run * channels, length, length)
+
+    def _copy(self, k: Context, source: Pointer, target: Pointer, length: Index, shortest: int) -> None:
+        lanes = _piece(k, self.element, shortest)
+        for at in cover(k.f, length, lanes):
+            (target + at).store(self._converted((source + at).load(lanes)))
 
     def _fill(self, k: Context, target: Pointer, pixels: int, padding: Value) -> None:
         if length := pixels * self.source.channels:
@@ -126,7 +135,15 @@ class Band:
             values = (values ^ 0x80).view(U8 if values.element == I8 else I8)
         return values.to(self.element)
 
-    def _extent(self, axis: int, outputs: int) -> int:
+    @property
+    def _is_one_run(self) -> bool:
+        """Whether the input lies in memory just as its copy does."""
+        source, padded = self.source, any(self.window.before) or any(map(self._leaves_image, range(3)))
+        rows_match = source.strides[2] == self.row_stride == self.width * source.channels
+        pixels_match = self.width == 1 or source.strides[3] == source.channels
+        return self.window.kernel[0] == 1 and not padded and rows_match and pixels_match
+
+    def _extent(self, axis: int, outputs: _Count) -> _Count:
         return (outputs - 1) * self.window.strides[axis] + self.window.spans[axis]
 
     def _leaves_image(self, axis: int) -> bool:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from qconv.arithmetic.rounding import Array
 from qconv.isa import ISAS, Isa
-from qconv.vector import I64, U8, Element, Function, Index, Pointer, element_of, minimum
+from qconv.vector import I64, U8, Element, Function, Index, Pointer, Value, element_of, minimum
 
 Constants: TypeAlias = dict[str, Array]
 ALIGNMENT = 64
@@ -50,6 +51,11 @@ class Placement(NamedTuple):
 
 def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def uniform(numbers: Sequence[float], dtype: DTypeLike) -> Array:
+    """Each number as a row that fills the widest vector. Integers wrap."""
+    return np.repeat(np.array(numbers).astype(dtype), ALIGNMENT // np.dtype(dtype).itemsize)
 
 
 def place(constants: Constants) -> tuple[Placement, ...]:
@@ -102,6 +108,12 @@ class Context:
         start = self._constants + placement.offset
         bounds = (start.address(), start.address(placement.nbytes)) if self._checked else None
         return replace(start, element=placement.element, bounds=bounds)
+
+    def uniform(self, name: str, index: int = 0, lanes: int | None = None) -> Value:
+        """A number that `uniform` packed, in every lane. As a memory operand it takes no register."""
+        rows = self.constant(name)
+        row = rows + index * (ALIGNMENT // rows.element.bytes)
+        return row.load(lanes or self.isa.vector_bytes // rows.element.bytes, fresh=True)
 
     def task(self, *counts: int) -> list[Index]:
         """This task's coordinates in a grid with these counts, after a first one whose count is left to run time."""

@@ -73,7 +73,7 @@ class Dense(Kernel):
             inputs = self._pixels(k, "input", staged, first)
             sums = self.epilogue.bias(k, position, vectors) * self.tile.pixels
             for index, dot in enumerate(dots):
-                state = [*dot.rearranged(sums, vectors), *upcoming]
+                state: list[Any] = [*dot.rearranged(sums, vectors), *upcoming]
                 self._reduce(k, dot, state, inputs, weights + index * pass_size)
                 sums, upcoming[:] = dot.rearranged(state[:-1], vectors), state[-1:]
             residuals = []
@@ -87,12 +87,10 @@ class Dense(Kernel):
         if not self.run_length:
             for step in k.f.range(0, self._steps(dot), 1, state):
                 places = [(runs + step * dot.depth + at).load() for at in range(dot.depth)]
-                gathered = [concat([(pixel + place).load(1) for place in places]) for pixel in inputs]
-                sums = state[:-1]
+                gathered = (concat([(pixel + place).load(1) for place in places]) for pixel in inputs)
                 self.tile.step(
-                    k, dot, sums, [x.widened(dot.depth * k.isa.lanes) for x in gathered], weights + step * size
+                    k, dot, state, (x.widened(dot.depth * k.isa.lanes) for x in gathered), weights + step * size
                 )
-                state[:-1] = sums
             return
         steps = ceil_div(self.run_length, dot.depth)
         unrolled = len(self.runs) == 1 or self._steps(dot) <= 4 * UNROLL

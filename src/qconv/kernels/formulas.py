@@ -9,7 +9,7 @@ import numpy as np
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rounding import Array, DType, Rounding, type_range
 from qconv.graph.ops.elementwise import Dequantize, FloatAdd, Lookup, Mul, Quantize, RescaledAdd, WeightedAdd
-from qconv.kernels.base import Constants, Context, prefixed
+from qconv.kernels.base import Constants, Context, prefixed, uniform
 from qconv.kernels.narrowing import Limit, Narrowing
 from qconv.kernels.rescaling import Rescaling, round_float
 from qconv.vector import F32, I32, U8, Element, Value, clamp, element_of
@@ -48,7 +48,8 @@ class ToFloat(Formula):
     distributes: bool
 
     def apply(self, k: Context, *inputs: Value) -> Value:
-        x, scale, zero_point = inputs[0].to(I32).to(F32), *_scalars(k, "floats", 2)
+        x = inputs[0].to(I32).to(F32)
+        scale, zero_point = (vector.widened(x.lanes) for vector in _uniforms(k, "floats", 2))
         return x * scale - zero_point * scale if self.distributes else (x - zero_point) * scale
 
 
@@ -77,7 +78,7 @@ class FromFloat(Narrowed):
     by_reciprocal: bool
 
     def in_lanes(self, k: Context, *inputs: Value) -> Value:
-        (x,), (factor,) = inputs, _scalars(k, "floats", 1)
+        (x,), (factor,) = inputs, _uniforms(k, "floats", 1)
         steps = clamp(x * factor if self.by_reciprocal else x / factor, -(2.0**22), 2.0**22)
         return k.isa.round_to_int(k.f, steps) if self.rounding == "half-even" else round_float(steps, self.rounding)
 
@@ -87,7 +88,7 @@ class AddInFloat(Narrowed):
     name = "add"
 
     def in_lanes(self, k: Context, *inputs: Value) -> Value:
-        (a, b), (ratio_a, ratio_b, offset) = inputs, _scalars(k, "floats", 3)
+        (a, b), (ratio_a, ratio_b, offset) = inputs, _uniforms(k, "floats", 3)
         return k.isa.round_to_int(k.f, k.isa.fma(a.to(F32), ratio_a, k.isa.fma(b.to(F32), ratio_b, offset)))
 
 
@@ -108,7 +109,7 @@ class Multiply(_Rescaled):
     name = "mul"
 
     def combine(self, k: Context, a: Value, b: Value) -> Value:
-        zero_a, zero_b = _scalars(k, "integers", 2)
+        zero_a, zero_b = _uniforms(k, "integers", 2)
         return (a - zero_a) * (b - zero_b) + self.rescaling.sum_offset
 
 
@@ -117,7 +118,7 @@ class AddWeighted(_Rescaled):
     name = "add"
 
     def combine(self, k: Context, a: Value, b: Value) -> Value:
-        factor_a, factor_b, offset = _scalars(k, "integers", 3)
+        factor_a, factor_b, offset = _uniforms(k, "integers", 3)
         return a * factor_a + b * factor_b + offset
 
 
@@ -129,7 +130,7 @@ class AddRescaled(_Rescaled):
     subtracts: bool
 
     def combine(self, k: Context, a: Value, b: Value) -> Value:
-        terms = zip((a, b), _scalars(k, "integers", 2), self.input_rescalings, "ab", strict=True)
+        terms = zip((a, b), _uniforms(k, "integers", 2), self.input_rescalings, "ab", strict=True)
         a, b = (
             rescaling.at(k, 0, f"formula.{name}.")((x << self.left_shift) + offset)
             for x, offset, rescaling, name in terms
@@ -137,8 +138,8 @@ class AddRescaled(_Rescaled):
         return (a - b if self.subtracts else a + b) + self.rescaling.sum_offset
 
 
-def _scalars(k: Context, name: str, count: int) -> list[Value]:
-    return [(k.constant(f"formula.{name}") + index).load() for index in range(count)]
+def _uniforms(k: Context, name: str, count: int) -> list[Value]:
+    return [k.uniform(f"formula.{name}", index) for index in range(count)]
 
 
 def formula_for(op: object, dtype: DType, lanes: int) -> tuple[Formula, Constants] | None:
@@ -158,10 +159,10 @@ def _conversion(op: Quantize | Dequantize, dtype: DType) -> tuple[Formula, Const
         return None
     scale, zero_point = np.float32(op.quantization.scale), op.quantization.zero_point
     if isinstance(op, Dequantize):
-        return ToFloat(op.vector_width > 1), {"floats": np.array([scale, zero_point], np.float32)}
+        return ToFloat(op.vector_width > 1), {"floats": uniform([float(scale), zero_point], np.float32)}
     limit = Limit(op.dtype, zero_point)
     with np.errstate(all="ignore"):
-        factor = np.array([np.float32(1) / scale if op.by_reciprocal else scale])
+        factor = uniform([float(np.float32(1) / scale if op.by_reciprocal else scale)], np.float32)
     return FromFloat(limit.narrowing(), op.rounding, op.by_reciprocal), limit.pack() | {"floats": factor}
 
 
@@ -171,7 +172,7 @@ def _binary(op: object, dtype: DType, lanes: int) -> tuple[Formula, Constants] |
         if not (abs(op.ratios[0]) + abs(op.ratios[1])) * (high - low) + abs(op.offset) < 2**30:
             return None
         limit = Limit(op.dtype)
-        return AddInFloat(limit.narrowing()), limit.pack() | {"floats": np.array([*op.ratios, op.offset], np.float32)}
+        return AddInFloat(limit.narrowing()), limit.pack() | {"floats": uniform([*op.ratios, op.offset], np.float32)}
     if not isinstance(op, Mul | WeightedAdd | RescaledAdd) or op.requantizer.rule.vector_width > 1:
         return None
 
@@ -204,4 +205,4 @@ def _binary(op: object, dtype: DType, lanes: int) -> tuple[Formula, Constants] |
 
 
 def _integers(*values: int) -> dict[str, Array]:
-    return {"integers": np.array(values, np.int64).astype(np.int32)}
+    return {"integers": uniform(values, np.int32)}

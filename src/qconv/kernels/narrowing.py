@@ -9,7 +9,7 @@ import numpy as np
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rounding import DType, type_range
 from qconv.isa.generic import packed_order
-from qconv.kernels.base import Constants, Context
+from qconv.kernels.base import Constants, Context, uniform
 from qconv.vector import I16, I32, Element, Value, clamp, concat, element_of
 
 GROUP = 4
@@ -34,7 +34,12 @@ class Limit:
         return Narrowing(element_of(self.dtype), self.zero_point != 0, clamps)
 
     def pack(self) -> Constants:
-        return {"limit": np.array([self.zero_point, *(self.bounds or type_range(self.dtype))], np.int32)}
+        bounds = self.bounds or type_range(self.dtype)
+        return {
+            "limits": uniform([self.zero_point, *bounds], np.int32),
+            "word_zero_point": uniform([self.zero_point], np.int16),
+            "bounds": uniform(bounds, self.dtype),
+        }
 
 
 @dataclass(frozen=True)
@@ -44,31 +49,25 @@ class Narrowing:
     clamps: bool
 
     def in_int32(self, k: Context, value: Value, prefix: str = "") -> Value:
-        zero_point, low, high = self._limit(k, prefix)
-        value = value + zero_point if self.adds_zero_point else value
-        return clamp(value, low, high) if self.clamps or self.element != I32 else value
+        value = value + k.uniform(prefix + "limits") if self.adds_zero_point else value
+        if self.element == I32 and not self.clamps:
+            return value
+        return clamp(value, k.uniform(prefix + "limits", 1), k.uniform(prefix + "limits", 2))
 
     def narrow(self, k: Context, vectors: Sequence[Value], prefix: str = "", lanes: Sequence[int] = ()) -> Value:
         """Up to `GROUP` int32 vectors as one of the output type. `lanes` picks from them, by default all in order."""
         lanes = lanes or range(len(vectors) * k.isa.lanes)
         if self.element.bytes > 1:
             return concat([self.in_int32(k, vector, prefix).to(self.element) for vector in vectors]).shuffle(lanes)
-        zero_point, _, _ = self._limit(k, prefix)
         pairs = [vectors[start : start + 2] for start in range(0, len(vectors), 2)]
         words = [k.isa.pack(k.f, pair[0], pair[-1], I16) for pair in pairs]
         if self.adds_zero_point:
-            words = [vector.add_saturating(zero_point.to(I16)) for vector in words]
-        packed = k.isa.pack(k.f, words[0], words[-1], self.element)
-        order = packed_order(GROUP, k.isa.lanes)
+            words = [vector.add_saturating(k.uniform(prefix + "word_zero_point")) for vector in words]
+        packed, order = k.isa.pack(k.f, words[0], words[-1], self.element), packed_order(GROUP, k.isa.lanes)
         return self.clamped(k, packed, prefix).shuffle(order[lane] for lane in lanes)
 
     def clamped(self, k: Context, value: Value, prefix: str = "") -> Value:
         """The clamp alone, on values that already have the output's type."""
         if not self.clamps:
             return value
-        _, low, high = self._limit(k, prefix)
-        return clamp(value, low.to(self.element), high.to(self.element))
-
-    @staticmethod
-    def _limit(k: Context, prefix: str) -> list[Value]:
-        return [(k.constant(prefix + "limit") + index).load() for index in range(3)]
+        return clamp(value, *(k.uniform(prefix + "bounds", end).widened(value.lanes) for end in (0, 1)))

@@ -1,4 +1,4 @@
-"""Rescale rules in vector code. Three quick forms serve where they provably equal the rule; a literal one, elsewhere."""
+"""Rescale rules in vector code: three quick forms where they provably equal the rule, and a literal one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.rounding import INT32_MAX, INT32_MIN, Array, Rounding
 from qconv.isa.generic import ROUNDING_MAGIC
-from qconv.kernels.base import Constants, Context
+from qconv.kernels.base import Constants, Context, uniform
 from qconv.vector import F32, F64, I32, I64, U32, U64, Index, Value, clamp, select
 
 Method = Literal["float", "magic", "high-half", "literal"]
@@ -79,10 +79,13 @@ class Rescaling:
         if self.method in ("float", "magic"):
             addend = early + ROUNDING_MAGIC if self.method == "magic" else early
             scales = per_lane(requantizer.real_multipliers).astype(np.float32)
-            return {"scales": scales, "addend": np.array([addend], np.float32)}
+            return {"scales": scales, "addend": uniform([addend], np.float32)}
         if self.method == "high-half":
             return _pack_high_half(self, per_lane(requantizer.multipliers), -per_lane(requantizer.shifts), in_tail)
-        constants = {"in_tail": in_tail.astype(np.int32), "offset": np.array([requantizer.zero_point], np.int64)}
+        constants: Constants = {
+            "in_tail": in_tail.astype(np.int32),
+            "offset": np.array([requantizer.zero_point], np.int64),
+        }
         if not rule.is_fixed_point:
             return constants | {"scales": per_lane(requantizer.real_multipliers)}
         return constants | dict(zip(("left", "factor", "right"), map(per_lane, requantizer.fixed_point()), strict=True))
@@ -91,10 +94,7 @@ class Rescaling:
         """The rescale for the vector of lanes that starts at `position` in what `pack` gave."""
 
         def vector(name: str) -> Value:
-            return (k.constant(prefix + name) + position).load(k.isa.lanes)
-
-        def scalar(name: str) -> Value:
-            return k.constant(prefix + name).load().splat(k.isa.lanes)
+            return (k.constant(prefix + name) + position).load(k.isa.lanes, fresh=self.method != "literal")
 
         def pairs(name: str) -> tuple[Value, Value]:
             even, odd = (vector(f"{name}_{parity}").view(U64) for parity in ("even", "odd"))
@@ -102,14 +102,14 @@ class Rescaling:
 
         def by_float(sums: Value) -> Value:
             if self.rule.product == "float32-fused":
-                product = k.isa.fma(sums.to(F32), vector("scales"), scalar("addend"))
+                product = k.isa.fma(sums.to(F32), vector("scales"), k.uniform(prefix + "addend"))
             else:
                 product = sums.to(F32) * vector("scales")
-                product = product + scalar("addend") if self.rule.zero_point_first else product
+                product = product + k.uniform(prefix + "addend") if self.rule.zero_point_first else product
             return k.isa.round_to_int(k.f, clamp(product, -(2.0**30), 2.0**30) if self.may_overflow else product)
 
         def by_magic(sums: Value) -> Value:
-            rounded = k.isa.fma(sums.to(F32), vector("scales"), scalar("addend"))
+            rounded = k.isa.fma(sums.to(F32), vector("scales"), k.uniform(prefix + "addend"))
             return rounded.view(I32) - rounded.like(ROUNDING_MAGIC).view(I32)
 
         def by_high_half(sums: Value) -> Value:
@@ -119,6 +119,8 @@ class Rescaling:
             return high >> vector("right")
 
         def literally(sums: Value) -> Value:
+            zero_point = k.constant(prefix + "offset").load().splat(k.isa.lanes)
+
             def rounded(round_as: Callable[[Rounding], Value]) -> Value:
                 body = round_as(self.rule.rounding)
                 if self.rule.vector_width == 1:
@@ -126,14 +128,12 @@ class Rescaling:
                 return select(vector("in_tail") > 0, round_as(self.rule.tail_rounding), body)
 
             if not self.rule.is_fixed_point:
-                return _literal_float(k, self.rule, sums, vector("scales"), scalar("offset"), rounded)
+                return _literal_float(k, self.rule, sums, vector("scales"), zero_point, rounded)
             if self.rule.rounds_twice:
                 product = ((sums.to(I64) << vector("left")).to(I32).to(I64) * vector("factor") + 2**30) >> 31
             else:
                 product = sums.to(I64) * vector("factor")
-            return (rounded(lambda rounding: shift_right(product, vector("right"), rounding)) + scalar("offset")).to(
-                I32
-            )
+            return (rounded(lambda rounding: shift_right(product, vector("right"), rounding)) + zero_point).to(I32)
 
         return {"float": by_float, "magic": by_magic, "high-half": by_high_half, "literal": literally}[self.method]
 

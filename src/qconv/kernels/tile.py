@@ -1,6 +1,6 @@
 """The register tile at the centre of the dense kernels: pixels by output channels, summed over a run of inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -10,7 +10,7 @@ from qconv.arithmetic.rounding import Array
 from qconv.isa import Isa
 from qconv.isa.dot import Dot
 from qconv.kernels.base import Context
-from qconv.vector import I16, I32, I64, Element, Function, Pointer, Value, clamp
+from qconv.vector import I16, I32, I64, Element, Function, Index, Pointer, Value, clamp
 
 DotKind: TypeAlias = Literal["words", "pairs", "bytes", "matrix", "long", "clipped-bytes", "clipped-words"]
 UNROLL = 4
@@ -21,7 +21,7 @@ def dot_of(isa: Isa, kind: DotKind) -> Dot:
         return sums + isa.pair_products(f, x, w).to(I64)
 
     def clipped(f: Function, sums: Value, x: Value, w: Value) -> Value:
-        return sums + clamp(isa.pair_products(f, x, w), *I16.range)
+        return f.settle(sums + clamp(isa.pair_products(f, x, w), *I16.range))
 
     dot = {
         "words": isa.word_dot,
@@ -45,10 +45,11 @@ class Tile:
     prefetch_bytes: int = 0
     """How much of the next block of weights to ask for in each round of the inner loop."""
 
-    def step(self, k: Context, dot: Dot, sums: list[Value], inputs: Sequence[Value], weights: Pointer) -> None:
-        count = k.isa.lanes * dot.depth
-        row = [(weights + vector * count).load(count).to(dot.weight) for vector in range(len(sums) // self.pixels)]
-        dot.accumulate(k.f, sums, inputs, row)
+    def step(self, k: Context, dot: Dot, state: list[Any], inputs: Iterable[Value], weights: Pointer) -> None:
+        """One dot product for every sum. `state` holds the sums, then the pointer to prefetch from."""
+        count, vectors = k.isa.lanes * dot.depth, len(state[:-1]) // self.pixels
+        row = [(weights + vector * count).load(count).to(dot.weight) for vector in range(vectors)]
+        dot.accumulate(k.f, state, inputs, row)
 
     def step_size(self, isa: Isa, dot: Dot) -> int:
         """The packed weights that one step consumes."""
@@ -57,15 +58,14 @@ class Tile:
     def run(
         self, k: Context, dot: Dot, state: list[Any], inputs: Sequence[Pointer], weights: Pointer, steps: int
     ) -> None:
-        """Add `steps` dot products along each pixel's inputs. `state` holds the sums, then the prefetch pointer."""
+        """`steps` steps along each pixel's inputs."""
         size = self.step_size(k.isa, dot)
 
-        def unrolled(first: Any, count: int) -> None:
-            sums, x, w = state[:-1], [pointer + first * dot.depth for pointer in inputs], weights + first * size
+        def unrolled(first: Index, count: int) -> None:
+            x, w = [pointer + first * dot.depth for pointer in inputs], weights + first * size
             for step in range(count):
-                values = [dot.broadcast(pointer + step * dot.depth, k.isa.lanes) for pointer in x]
-                self.step(k, dot, sums, values, w + step * size)
-            state[:-1] = sums
+                values = (dot.broadcast(pointer + step * dot.depth, k.isa.lanes) for pointer in x)
+                self.step(k, dot, state, values, w + step * size)
 
         looped = steps - steps % UNROLL if steps > 3 * UNROLL else 0
         for first in k.f.range(0, looped, UNROLL, state):

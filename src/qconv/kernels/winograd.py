@@ -164,21 +164,23 @@ class Winograd(Kernel):
             upcoming = [(weights + size).view(U8)]
             for first in cover(k.f, patches, tile.pixels, upcoming):
                 inputs = transformed + (point * self._point_stride + first * self.depth)
-                state = [*zero_sums(k, tile.pixels * tile.vectors), *upcoming]
+                state: list[Any] = [*zero_sums(k, tile.pixels * tile.vectors), *upcoming]
                 pixels = [inputs + pixel * self.depth for pixel in range(tile.pixels)]
                 tile.run(k, dot, state, pixels, weights, self.depth // dot.depth)
                 upcoming[:] = state[-1:]
                 target = products + (point * self._product_stride + first * self.block_channels)
                 for vector, sums in enumerate(state[:-1]):
-                    (target + vector * k.isa.lanes).store(sums)  # type: ignore[arg-type]
+                    (target + vector * k.isa.lanes).store(sums)
 
     def _transform_output(self, k: Context, products: Pointer, corner: tuple[Index, ...], block: Index) -> None:
         algorithm, span, lanes, stride = ALGORITHMS[self.side], self.side + 2, k.isa.lanes, self._product_stride
         for column in k.f.range(0, span):
             for vector in range(self.tile.vectors):
                 points = products + column * (span * stride) + vector * lanes
-                for y, value in enumerate(algorithm.output([(points + y * stride).load(lanes) for y in range(span)])):
-                    (points + y * stride).store(value)
+                for at, value in enumerate(
+                    algorithm.output([(points + at * stride).load(lanes) for at in range(span)])
+                ):
+                    (points + at * stride).store(value)
 
         position = block * self.block_channels
         channel = minimum(position, self.output.channels - self.block_channels)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -99,6 +100,8 @@ class Library:
             empty.triple = machine.triple
             # The engine takes over the target machine, so each engine gets its own.
             self._engine = binding.create_mcjit_compiler(empty, _target_machine(machine), use_lmm=True)
+            # At exit the code stays mapped: a daemon thread may still be in it.
+            weakref.finalize(self, _close, self._engine, self._context).atexit = False
             for code in objects:
                 self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
@@ -106,8 +109,8 @@ class Library:
         if not all(self.addresses.values()):
             raise RuntimeError(f"functions are missing from their objects: {self.addresses}")
 
-    def __del__(self, lock: Any = _lock) -> None:
-        with lock:
-            if hasattr(self, "_engine"):
-                self._engine.close()
-                self._context.close()
+
+def _close(*handles: Any) -> None:
+    with _lock:
+        for handle in handles:
+            handle.close()

@@ -52,7 +52,7 @@ def depthwise_step(layer: Layer, isa: Isa, threads: int) -> KernelStep | None:
     kernel = Depthwise(band, output, kind, tuple(map(tuple, places.tolist())), pixels, layer.epilogue)
 
     def pack() -> Constants:
-        lanes = cover_starts(output.channels, width)[:, None] + packed_order(dot.depth, isa.lanes)
+        lanes: Array = cover_starts(output.channels, width)[:, None] + np.array(packed_order(dot.depth, isa.lanes))
         lanes = np.minimum(lanes, output.channels - 1)
         taps = np.pad(layer.centered_weights().reshape(output.channels, -1), ((0, 0), (0, 1)))
         weights = taps[lanes][..., groups].swapaxes(1, 2).astype(dot.weight.dtype_name, order="C")

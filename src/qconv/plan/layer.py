@@ -41,8 +41,8 @@ def in_three_dimensions(window: Window, views: dict[str, View]) -> tuple[Window,
         shape, strides = spread(view.shape[1:-1], 1), spread(view.strides[1:-1], 0)
         return replace(view, shape=(view.shape[0], *shape, view.shape[-1]), strides=(view.strides[0], *strides, 1))
 
-    sizes = (spread(values, 1) for values in (window.kernel, window.strides, window.dilations))
-    return Window(*sizes, spread(window.before, 0), spread(window.after, 0)), {n: image(v) for n, v in views.items()}
+    spread_window = Window(*map(spread, vars(window).values(), (1, 1, 1, 0, 0)))
+    return spread_window, {name: image(view) for name, view in views.items()}
 
 
 def as_rows(view: View) -> View | None:
@@ -164,7 +164,7 @@ def _phases(op: Conv, images: dict[str, View]) -> Iterator[tuple[Conv, dict[str,
             dilations.append(dilation // math.gcd(stride, dilation))
             before.append((reaching[0] * dilation - start - pad) // stride if reaching else 0)
         if all(taps):
-            weights = op.weights[(slice(None), *np.ix_(*taps))]
+            weights = op.weights[np.ix_(range(channels), *taps)]
         else:  # only the bias reaches these outputs
             zeros = op.weight_zero_points.astype(op.weights.dtype).reshape(-1, 1, 1, 1, 1)
             weights = zeros.repeat(op.weights.shape[-1], axis=-1)

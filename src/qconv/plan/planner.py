@@ -9,6 +9,7 @@ import numpy as np
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.conv import Conv
 from qconv.graph.ops.movement import Concat, Pad, Reshape, Slice, Transpose
+from qconv.graph.ops.onnx_only import FloatMean
 from qconv.graph.ops.reduction import MaxPool, Pool, Softmax, Sum
 from qconv.isa import Isa
 from qconv.kernels.base import Constants
@@ -19,7 +20,7 @@ from qconv.plan.depthwise import depthwise_step
 from qconv.plan.fusion import Fused, fuse, native_formula
 from qconv.plan.layer import Layer, as_rows, layers_of
 from qconv.plan.mapping import copy_step, map_step
-from qconv.plan.reductions import pool_step, softmax_step, sum_step
+from qconv.plan.reductions import float_mean_step, has_kernel, pool_step, softmax_step, sum_step
 from qconv.plan.steps import KernelStep, Plan, ReferenceStep, Step
 from qconv.plan.storage import Storage
 from qconv.plan.views import Order, View, channels_last_order, plain_order
@@ -72,7 +73,7 @@ class _Planner:
             order = channels_last_order(len(output.shape), op.channels_last)
             source, target = self._read(node.inputs[0], order), self._write(node.output, order)
             self._add(pool_step(op, source, target))
-        elif isinstance(op, Sum) and _rescales_alike(op, len(inputs[0].shape)):
+        elif isinstance(op, Sum | FloatMean) and has_kernel(op, inputs[0].shape):
             self._sum(node, op)
         elif isinstance(op, Softmax):
             order = plain_order(len(output.shape))
@@ -103,21 +104,22 @@ class _Planner:
         choices = [dense_step(layer, self.isa, self.threads), *winograd_steps(layer, self.isa, self.threads)]
         return min(choices, key=lambda step: step.work / min(step.tasks, self.threads))
 
-    def _sum(self, node: Node, op: Sum) -> None:
-        shape = self.graph.tensors[node.inputs[0]].shape
-        kept = [axis for axis in range(len(shape)) if axis not in op.axes]
+    def _sum(self, node: Node, op: Sum | FloatMean) -> None:
+        shape, axes = self.graph.tensors[node.inputs[0]].shape, op.axes if isinstance(op, Sum) else op.sum.axes
+        kept = [axis for axis in range(len(shape)) if axis not in axes]
         channels = shape[kept[-1]] if kept else 1
         outer = self.graph.tensors[node.output].size // channels
-        folded = (outer, math.prod(shape[axis] for axis in op.axes), channels)
+        folded = (outer, math.prod(shape[axis] for axis in axes), channels)
 
         def suits(view: View) -> bool:
             return (grouped := view.reshaped(folded)) is not None and _has_pixels(grouped)
 
-        source = self._read(node.inputs[0], (*kept[:-1], *sorted(op.axes), *kept[-1:]), suits).reshaped(folded)
+        source = self._read(node.inputs[0], (*kept[:-1], *sorted(axes), *kept[-1:]), suits).reshaped(folded)
         order = plain_order(len(self.graph.tensors[node.output].shape))
         target = self._write(node.output, order, View.is_dense).reshaped((outer, 1, channels))
         assert source and target
-        self._add(sum_step(op, source, target, self.isa))
+        views = (source, target, self.isa)
+        self._add(sum_step(op, *views) if isinstance(op, Sum) else float_mean_step(op, *views))
 
     def _map(self, node: Node, formula: Formula, constants: Constants) -> None:
         shape, inputs = self.graph.tensors[node.output].shape, [self.storage.view(name) for name in node.inputs]
@@ -206,9 +208,3 @@ def _has_runs(view: View) -> bool:
 
 def _sum_fits(op: Pool, itemsize: int) -> bool:
     return isinstance(op, MaxPool) or op.window.taps << (8 * itemsize) < 2**31
-
-
-def _rescales_alike(op: Sum, rank: int) -> bool:
-    """The kernel's channel is the last axis that is kept, and the rescale's is the output's last."""
-    uniform = op.requantizer.rule.vector_width == op.requantizer.multipliers.size == 1
-    return uniform or (op.requantizer.multipliers.size == 1 and not (op.keep_axes and rank - 1 in op.axes))

@@ -1,8 +1,12 @@
 """Steps for pools, means and softmaxes."""
 
+import math
+
 import numpy as np
 
 from qconv.arithmetic.rounding import type_range
+from qconv.graph.ops.elementwise import Quantize
+from qconv.graph.ops.onnx_only import FloatMean
 from qconv.graph.ops.reduction import (
     AveragePool,
     DividedSoftmax,
@@ -12,9 +16,12 @@ from qconv.graph.ops.reduction import (
     Softmax,
     Sum,
 )
+from qconv.graph.tensor import FLOAT32, Shape
 from qconv.graph.window import Window
 from qconv.isa import Isa
-from qconv.kernels.base import Constants, Kernel
+from qconv.kernels.base import Constants, Kernel, uniform
+from qconv.kernels.float_mean import AlignedMean
+from qconv.kernels.formulas import FromFloat, formula_for
 from qconv.kernels.narrowing import Limit
 from qconv.kernels.pooling import Average, FloatAverage, Maximum, RescaledSum
 from qconv.kernels.rescaling import Rescaling
@@ -54,6 +61,27 @@ def sum_step(op: Sum, source: View, target: View, isa: Isa) -> KernelStep:
     constants["bias"] = np.array([rescaling.sum_offset - count * op.input_zero_point]).astype(np.int32)
     kernel = RescaledSum(image_of(views["input"]), window, image_of(views["output"]), limit.narrowing(), rescaling)
     return _by_rows(kernel, window, views, constants)
+
+
+def has_kernel(op: Sum | FloatMean, shape: Shape) -> bool:
+    """The kernels run along the last axis that is kept."""
+    if isinstance(op, Sum):
+        tail_is_elsewhere = op.requantizer.rule.vector_width > 1 and op.keep_axes and len(shape) - 1 in op.axes
+        return op.requantizer.multipliers.size == 1 and not tail_is_elsewhere
+    kept = len(shape) - len(op.sum.axes)
+    trailing = kept > 0 and op.sum.axes == tuple(range(kept, len(shape)))
+    return op.sum.order == "aligned-lanes" and trailing and shape[kept - 1] % 4 == 0 and math.prod(shape[kept:]) >= 11
+
+
+def float_mean_step(op: FloatMean, source: View, target: View, isa: Isa) -> KernelStep:
+    """The views are as for `sum_step`."""
+    window, views = in_three_dimensions(Window.of(source.shape[1:2]), {"input": source, "output": target})
+    quantize = Quantize(quantization=op.output, dtype=op.dtype, rounding="half-even")
+    formula, constants = formula_for(quantize, FLOAT32, isa.lanes) or (None, {})
+    assert isinstance(formula, FromFloat)
+    constants["input"] = uniform([op.input.scale, op.input.zero_point], np.float32)
+    constants["phases"] = np.arange(isa.lanes, dtype=np.int32) % 4
+    return _by_rows(AlignedMean(image_of(views["input"]), image_of(views["output"]), formula), window, views, constants)
 
 
 def _by_rows(kernel: Kernel, window: Window, views: dict[str, View], constants: Constants) -> KernelStep:

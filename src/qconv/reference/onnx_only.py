@@ -22,7 +22,7 @@ from qconv.graph.ops.onnx_only import (
     Where,
     WindowSum,
 )
-from qconv.reference.conv import grouped_dot as grouped_dot
+from qconv.reference.conv import grouped_dot
 from qconv.reference.engine import compute
 from qconv.reference.windows import from_channels_last, overlap, taps, to_channels_last
 

@@ -4,6 +4,7 @@ from functools import reduce
 
 import numpy as np
 
+from qconv.arithmetic.fixed_point import high_product, twice_reciprocal_of_one_plus
 from qconv.arithmetic.rounding import INT32_MAX, Array, round_float, saturate, shift_right, type_range, wrap_int32
 from qconv.graph.ops.reduction import (
     AveragePool,
@@ -86,18 +87,6 @@ def _fixed_point_softmax(op: FixedPointSoftmax, x: Array) -> Array:
     e = _exponentials(op, x).astype(np.int64)
     total = np.clip(shift_right(e, 12, "half-away").sum(axis=-1, keepdims=True), 1, INT32_MAX)
     bits = np.frexp(total)[1].astype(np.int64)
-    scaled = _high_product(_reciprocal_of_one_plus((total << (32 - bits)) - 2**31), e)
+    reciprocal = np.minimum(2 * twice_reciprocal_of_one_plus((total << (32 - bits)) - 2**31), INT32_MAX)
+    scaled = high_product(reciprocal, e)
     return saturate(shift_right(scaled, bits + 11 - 8 * op.dtype.itemsize, "half-away") + op.zero_point, op.dtype)
-
-
-def _high_product(a: Array, b: Array | int) -> Array:
-    return shift_right(a * b, 31, "half-up")
-
-
-def _reciprocal_of_one_plus(u: Array) -> Array:
-    """1 / (1 + u) for u in [0, 1), both Q0.31: three Newton-Raphson steps in Q2.29 on half the denominator."""
-    half = (u + 2**31) >> 1
-    estimate = round(48 / 17 * 2**29) + _high_product(half, round(-32 / 17 * 2**29))
-    for _ in range(3):
-        estimate = estimate + 4 * _high_product(estimate, 2**29 - _high_product(half, estimate))
-    return np.minimum(2 * estimate, INT32_MAX)

@@ -13,8 +13,9 @@ from qconv.kernels.base import Target
 from qconv.plan.planner import make_plan
 from qconv.plan.steps import KernelStep, Plan, ReferenceStep, Step
 from qconv.runtime.program import Program
+from qconv.runtime.routines import Code
 from qconv.runtime.summary import StepSummary, Summary
-from qconv.runtime.workspace import Code, Stretch, Workspace
+from qconv.runtime.workspace import Stretch, Workspace
 
 _WORK_WORTH_WAKING = 400_000
 _WORK_PER_CALL = 5e8
@@ -47,7 +48,7 @@ class NativeExecutable:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         results = [np.empty(shape, dtype) for shape, dtype in self._results]
-        self._run_each([*map(np.ascontiguousarray, inputs), *results], range(1))
+        self.run_in_place([*map(np.ascontiguousarray, inputs), *results], range(1))
         return results
 
     def run_stack(self, inputs: Sequence[Array]) -> list[Array]:
@@ -65,7 +66,7 @@ class NativeExecutable:
                 stretch.run(first, min(per_call, whole - first))
             self._give_back(taken)
         if whole < samples:
-            self._run_each(externals, range(whole, samples))
+            self.run_in_place(externals, range(whole, samples))
         return results
 
     def summary(self) -> Summary:
@@ -93,7 +94,8 @@ class NativeExecutable:
                 best[index] = min(best[index], time.perf_counter() - start)
         return best
 
-    def _run_each(self, externals: list[Array], samples: range) -> None:
+    def run_in_place(self, externals: list[Array], samples: range) -> None:
+        """Run these samples one after another. `externals` are the C-contiguous inputs, then the outputs."""
         workspace, parts = taken = self._take(by_sample=False)
         workspace.bind(externals)
         for sample in samples:

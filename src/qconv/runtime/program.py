@@ -1,22 +1,19 @@
 """A plan made concrete: constants packed, operands turned into slots and offsets. It holds no machine code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from qconv.arithmetic.rounding import Array
-from qconv.kernels.base import ALIGNMENT, Routine, Target, aligned, place
+from qconv.kernels.base import Routine, Target, aligned, place
 from qconv.plan.steps import KernelStep, Plan
 from qconv.plan.views import View
+from qconv.runtime import memory
+from qconv.runtime.driver import Driver
 
 ARENA, SCRATCH, FAULT, FIRST_EXTERNAL = range(4)
 """Slots. After them come the inputs and the outputs, then the blocks of constants."""
 _HUGE_PAGE_BYTES = 2**21
-
-
-def aligned_bytes(nbytes: int) -> Array:
-    memory = np.empty(nbytes + ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % ALIGNMENT :][:nbytes]
 
 
 @dataclass(frozen=True)
@@ -37,6 +34,8 @@ class Program:
             if buffer.data is not None:
                 self._constant_buffers[index] = self._keep([buffer.data])
         self.calls = {step: self._call(step) for step in plan.steps if isinstance(step, KernelStep)}
+        driver = Routine(Driver(), replace(target, checked=False))
+        self.routines = tuple(dict.fromkeys([driver, *(call.routine for call in self.calls.values())]))
 
     def locate(self, view: View, byte: int | None = None) -> tuple[int, int]:
         """The slot and offset of a view's first element, or of another byte of its buffer."""
@@ -60,7 +59,7 @@ class Program:
         if not self.blocks or self._used + nbytes > len(self.blocks[-1]):
             # NumPy asks for huge pages for large blocks, and streaming weights would otherwise wait on page walks.
             large = self.constant_bytes + nbytes > _HUGE_PAGE_BYTES // 2
-            self.blocks.append(aligned_bytes(max(nbytes, 16 * _HUGE_PAGE_BYTES if large else self.constant_bytes)))
+            self.blocks.append(memory.allocate(max(nbytes, 16 * _HUGE_PAGE_BYTES if large else self.constant_bytes)))
             self._used = 0
         start = self._used
         for array in arrays:

@@ -1,5 +1,6 @@
 """From routines to callable code, through the cache."""
 
+import ctypes
 import hashlib
 from functools import cache, lru_cache
 from pathlib import Path
@@ -8,7 +9,9 @@ from qconv.isa import best_isa
 from qconv.kernels.base import Routine, Target
 from qconv.native import llvm
 from qconv.native.cache import KernelCache
+from qconv.runtime.program import Program
 
+SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 _GENERATORS = ("arithmetic", "graph", "isa", "kernels", "native", "runtime", "vector")
 
 
@@ -43,3 +46,12 @@ def load_routines(routines: tuple[Routine, ...]) -> tuple[llvm.Library, dict[Rou
     disk.trim()
     library = llvm.Library(objects, names, machine)
     return library, {routine: library.addresses[name] for routine, name in zip(routines, names, strict=True)}
+
+
+class Code:
+    """A program's routines, loaded."""
+
+    def __init__(self, program: Program) -> None:
+        self._library, addresses = load_routines(program.routines)
+        self.drive = SIGNATURE(addresses[program.routines[0]])
+        self.addresses = {step: addresses[call.routine] for step, call in program.calls.items()}

@@ -61,7 +61,7 @@ def offer(job: Callable[[int], None], count: int) -> None:
 @cache
 def yield_address() -> int:
     """The system's function that gives up the rest of a time slice."""
-    function = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+    function = ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 

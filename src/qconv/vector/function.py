@@ -52,6 +52,12 @@ class Function:
         if not self._portable:
             self.code.call("void", name, [(value.type.ir, value.name) for value in arguments])
 
+    def settle(self, value: Value) -> Value:
+        """Have `value` computed here. LLVM otherwise regroups a chain of additions, and runs out of registers."""
+        self.code.declarations["declare void @llvm.fake.use(...)"] = None
+        self.code.do(f"call void (...) @llvm.fake.use({value.ir})")
+        return value
+
     def range(self, start: Index, stop: Index, step: int = 1, carry: list[Any] | None = None) -> Iterator[Index]:
         """A loop at run time. The body may replace the values and pointers in `carry`, which then flow round it."""
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:

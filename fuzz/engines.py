@@ -1,0 +1,34 @@
+"""Compares the engines on random layers and graphs for as long as asked: python -m fuzz.engines --minutes 60"""
+
+import argparse
+import time
+from collections import Counter
+from itertools import count
+
+from qconv.isa import ISAS
+from tests.support.engines import NATIVE_ISAS, assert_engines_agree, target
+from tests.support.random_graphs import random_graph, random_layer
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=1, help="of this process's CPU time")
+    parser.add_argument("--seed", type=int, default=1_000_000)
+    options = parser.parse_args()
+    isas, passed, failed = [*ISAS, *NATIVE_ISAS[-1:] * 4], Counter(), 0
+    for seed in count(options.seed):
+        if time.process_time() > 60 * options.minutes:
+            break
+        make, isa = random_layer if seed % 5 == 0 else random_graph, isas[seed % len(isas)]
+        try:
+            assert_engines_agree(*make(seed), target(isa, checked=seed % 2 == 0), threads=1 + seed % 3)
+            passed[make.__name__] += 1
+        except Exception as error:
+            failed += 1
+            print(f"{make.__name__}({seed}) on {isa}: {error!r:.300}", flush=True)
+    print(f"{dict(passed)} agreed, {failed} failed")
+    raise SystemExit(failed > 0)
+
+
+if __name__ == "__main__":
+    main()

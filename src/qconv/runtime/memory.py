@@ -1,0 +1,23 @@
+"""All the memory that native code sees, apart from a call's inputs and outputs, comes from here."""
+
+import ctypes
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qconv.arithmetic.rounding import Array
+from qconv.kernels.base import ALIGNMENT
+
+
+def allocate(nbytes: int) -> Array:
+    """Bytes that start on a cache line, with any content."""
+    memory = np.empty(nbytes + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:nbytes]
+
+
+def table(rows: ArrayLike) -> "ctypes.Array[ctypes.c_int64]":
+    """Integers, flattened. Setting an entry of a ctypes array is several times quicker than of a NumPy one."""
+    entries = np.array(rows, np.int64).ravel()
+    memory = allocate(entries.nbytes)
+    memory[:] = entries.view(np.uint8)
+    return (ctypes.c_int64 * entries.size).from_buffer(memory.data)

@@ -1,0 +1,67 @@
+"""The native engine gives the reference engine's bytes, on every instruction set."""
+
+import numpy as np
+import pytest
+
+from qconv.arithmetic.catalog import PROFILES
+from qconv.isa import ISAS
+from qconv.kernels.winograd import Winograd
+from qconv.plan.planner import make_plan
+from tests.support.engines import NATIVE_ISAS, assert_engines_agree, target
+from tests.support.layers import FAMILIES, layer
+from tests.support.random_graphs import random_graph, random_layer
+
+
+def cases(native, portable):
+    """Different seeds for each instruction set: more for those that really run here."""
+    return [
+        (isa, 1000 * place + seed)
+        for place, isa in enumerate(ISAS)
+        for seed in range(native if isa in NATIVE_ISAS else portable)
+    ]
+
+
+@pytest.mark.parametrize(("isa", "seed"), cases(40, 6))
+def test_random_layer(isa, seed):
+    assert_engines_agree(*random_layer(seed), target(isa, checked=seed % 3 == 0), threads=1 + seed % 4)
+
+
+@pytest.mark.parametrize(("isa", "seed"), cases(22, 3))
+def test_random_graph(isa, seed):
+    profile = list(PROFILES.values())[seed % len(PROFILES)]
+    assert_engines_agree(*random_graph(seed, profile), target(isa, checked=seed % 2 == 0), threads=1 + seed % 3)
+
+
+@pytest.mark.parametrize("isa", NATIVE_ISAS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_kernel_family(family, isa):
+    assert_engines_agree(*layer(**FAMILIES[family]), target(isa), threads=3)
+
+
+@pytest.mark.tools
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("match", ["onnx", "onnxruntime-avx2", "litert-builtin"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_kernel_family_checked(family, match, isa):
+    assert_engines_agree(*layer(**FAMILIES[family], match=match), target(isa, checked=True), threads=2)
+
+
+@pytest.mark.parametrize("inputs", [227, 228])
+@pytest.mark.parametrize(("weight", "x"), [(-128, 0), (-128, 255), (127, 0)])
+def test_winograd_at_the_edge_of_its_proof(inputs, weight, x):
+    """9 * 227 * 128 * 128 is the last such sum below 2**25, which is what F(4 x 4) can hold."""
+    graph, values = layer(inputs, 16, 16, weights=weight, x=x)
+    sides = [
+        s.kernel.side
+        for s in make_plan(graph, graph.outputs, ISAS["generic"], 1).steps
+        if isinstance(s.kernel, Winograd)
+    ]
+    assert sides == [4 if 9 * inputs * abs(weight) * 128 < 2**25 else 2]
+    assert_engines_agree(graph, values, target("generic"))
+
+
+def test_winograd_with_inputs_that_maximize_its_transform():
+    signs = np.array([1, 1, -1, -1])[np.arange(1, 17) % 4]  # a patch starts in the padding
+    graph, values = layer(32, 16, 16, x=np.where(np.outer(signs, signs) > 0, 255, 0))
+    for isa in NATIVE_ISAS:
+        assert_engines_agree(graph, values, target(isa))

@@ -1,0 +1,82 @@
+"""What LLVM makes of the kernels, for every instruction set whether or not this CPU has it."""
+
+import re
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from multiprocessing import get_context
+
+import pytest
+
+from qconv.graph.limits import Limits
+from qconv.isa import ISAS
+from qconv.kernels.base import Target
+from qconv.native import llvm
+from qconv.plan import planner
+from qconv.runtime.native_executable import NativeExecutable
+from qconv.runtime.program import Program
+from qconv.vector import I32, Function
+from tests.support.layers import FAMILIES, layer
+from tests.support.random_graphs import random_graph
+
+DOTS = {
+    "avx2": r"vpmaddwd.*ymm",
+    "avx-vnni": r"\{vex\}\s+vpdpbusd.*ymm",
+    "avx512-vnni": r"vpdpbusd.*zmm",
+    "neon": r"smlal",
+    "neon-dot": r"sdot",
+    "neon-i8mm": r"smmla",
+}
+
+
+def listings(isa, graphs):
+    machine = llvm.Machine(f"{ISAS[isa].architecture or 'x86_64'}-unknown-linux-gnu", ISAS[isa].features)
+    programs = (Program(planner.make_plan(graph, graph.outputs, ISAS[isa], 1), Target(isa)) for graph in graphs)
+    routines = dict.fromkeys(routine for program in programs for routine in program.routines)
+    return [(routine.kernel.describe(), llvm.compile_assembly(routine.text("k"), machine)) for routine in routines]
+
+
+def every_family(isa):
+    layers = [layer(**shape)[0] for shape in FAMILIES.values()]
+    clipping = layer(**FAMILIES["pointwise"], match="onnxruntime-avx2")[0]
+    return listings(isa, [*layers, clipping, *(random_graph(seed)[0] for seed in range(30))])
+
+
+@pytest.mark.tools
+@pytest.mark.parametrize("isa", ISAS)
+def test_every_kernel_compiles_and_calls_nothing(isa):
+    # LLVM aborts the process on what it cannot compile.
+    with ProcessPoolExecutor(1, get_context("fork")) as child:
+        compiled = child.submit(every_family, isa).result()
+    kinds = " ".join(kernel for kernel, _ in compiled)
+    assert all(kind in kinds for kind in ("dense", "grouped", "depthwise", "table", "pool", "quantize", "add"))
+    for kernel, assembly in compiled:
+        assert not re.search(r"^\s*(callq?|bl)\s+[\w.]", assembly, re.MULTILINE), kernel
+        assert isa == "avx512-vnni" or "zmm" not in assembly, kernel
+
+
+@pytest.mark.parametrize("isa", DOTS)
+def test_the_inner_loop_keeps_its_sums_in_registers(isa):
+    compiled = listings(isa, [layer(inputs=512, outputs=192, size=12, kernel=1)[0]])
+    (assembly,) = (text for kernel, text in compiled if kernel.startswith("dense"))
+    loops = re.findall(r"^(\.LBB\w+):((?:(?!^\.LBB).)*?)^\s+(?:j\w+|b\.\w+)\s+\1$", assembly, re.MULTILINE | re.DOTALL)
+    inner = [body for _, body in loops if re.search(DOTS[isa], body)]
+    assert inner
+    assert not any(re.search(r"%rsp|\[sp", body) for body in inner)
+
+
+def test_an_instruction_that_the_target_lacks_is_refused_before_llvm_sees_it():
+    f, dot = Function(ISAS["avx2"].features), ISAS["avx-vnni"].byte_dot
+    with pytest.raises(TypeError, match="needs avxvnni"):
+        dot.multiply_add(f, *[f.constant(I32, 0, 8)] * 3)
+
+
+def test_the_checked_build_catches_a_kernel_that_overruns(monkeypatch):
+    graph, inputs = layer(**FAMILIES["pointwise"])
+    dense_step = planner.dense_step
+
+    def with_too_little_scratch(*arguments):
+        return replace(dense_step(*arguments), scratch_bytes=64)
+
+    monkeypatch.setattr(planner, "dense_step", with_too_little_scratch)
+    with pytest.raises(RuntimeError, match="outside its buffer"):
+        NativeExecutable(graph, graph.outputs, Target("generic", checked=True), 1, Limits()).run(inputs)

@@ -1,0 +1,49 @@
+"""Every published model on the native engine, and in the checked build of every instruction set."""
+
+import numpy as np
+import pytest
+
+import qconv
+from qconv.api.feeds import fit
+from qconv.api.model import session_of
+from qconv.isa import ISAS
+from qconv.plan.planner import make_plan
+from qconv.plan.steps import KernelStep
+from tests.support.engines import assert_engines_agree, guarded_allocator, target
+from tests.support.real_models import FOLDER, photo_input, real_file
+
+MODELS = sorted(path.name for suffix in ("tflite", "onnx") for path in FOLDER.glob(f"*.{suffix}"))
+CLASSIFIERS = [
+    "mobilenet_v2_torch_int8.tflite",
+    "resnet8_cifar_int8.tflite",
+    "shufflenet_v2_qop.onnx",
+    "mnist_qop.onnx",
+]
+
+
+def lowered(name):
+    model, published = qconv.load(real_file(name)), (FOLDER / name).with_suffix(".io.npz")
+    if published.exists():
+        with np.load(published) as pair:
+            inputs = [pair[f"input{index}"] for index in range(len(model.inputs))]
+    else:
+        inputs = [photo_input(info) for info in model.inputs]
+    session = session_of(model)
+    feeds = fit(session.source, inputs)
+    graph, by_name = session.graph(feeds), dict(zip(session.source.inputs, feeds.arrays, strict=True))
+    return graph, [by_name[name] for name in graph.inputs]
+
+
+@pytest.mark.tools
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("name", MODELS or ["none.onnx"])
+def test_checked_build(name, isa):
+    assert_engines_agree(*lowered(name), target(isa, checked=True), 2, [guarded_allocator(True, 0xA5)])
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_a_classifier_is_one_stretch_in_a_tight_arena(name):
+    graph, _ = lowered(name)
+    plan = make_plan(graph, graph.outputs, ISAS["avx2"], 1)
+    assert all(isinstance(step, KernelStep) for step in plan.steps)
+    assert plan.arena_bytes <= 1.3 * plan.live_bytes
