@@ -67,9 +67,13 @@ def measure_layer(shape, folder, rounds, match="onnxruntime"):
     layer, arguments, attributes, x = prepared(shape, match)
     constants = [numpy_helper.from_array(np.asarray(value), f"c{index}") for index, value in enumerate(arguments)]
     node = helper.make_node("QLinearConv", ["x", *(tensor.name for tensor in constants)], ["y"], **attributes)
-    ports = ([helper.make_tensor_value_info(name, TensorProto.UINT8, size)] for name, size in (("x", x.shape), ("y", None)))
+    ports = (
+        [helper.make_tensor_value_info(name, TensorProto.UINT8, size)] for name, size in (("x", x.shape), ("y", None))
+    )
     graph = helper.make_graph([node], "layer", *ports, constants)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10), folder / "layer.onnx")
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10), folder / "layer.onnx"
+    )
     peer, (peak, peak_macs) = onnxruntime_exact(folder / "layer.onnx", 1), peak_loop()
     np.testing.assert_array_equal(prepared(shape)[0](x), peer([x])[0])
     seconds = race({"qconv": lambda: layer(x), "peer": lambda: peer([x]), "peak": peak}, rounds)

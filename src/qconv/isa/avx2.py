@@ -5,21 +5,20 @@ from functools import partial
 from typing import ClassVar
 
 from qconv.isa.dot import Dot, lane_products, portable_dot
-from qconv.isa.generic import SEGMENT_BYTES, Isa, portable_pack, portable_pair_products, portable_round
-from qconv.vector import I8, I16, I32, I64, U8, Element, Function, Intrinsic, Pointer, Type, Value, clamp, select
+from qconv.isa.generic import (
+    SEGMENT_BYTES,
+    Isa,
+    portable_pack,
+    portable_pair_products,
+    portable_round,
+    portable_shuffle,
+)
+from qconv.vector import I8, I16, I32, U8, Element, Function, Intrinsic, Pointer, Type, Value, clamp
 
 
 def _clipped_pairs(x: Value, w: Value) -> Value:
     first, second = lane_products(x, w, 2)
     return clamp(first + second, *I16.range).to(I16)
-
-
-def _shuffled_bytes(table: Value, indices: Value) -> Value:
-    found = table
-    for lane in range(table.lanes):
-        segment = table.part(lane - lane % SEGMENT_BYTES, SEGMENT_BYTES)
-        found = found.with_lane(lane, segment.lane((indices.lane(lane) & 15).to(I64)))
-    return select(indices < 128, found, 0)
 
 
 DEFINITIONS: dict[str, tuple[Element, Callable[..., Value]]] = {
@@ -28,7 +27,7 @@ DEFINITIONS: dict[str, tuple[Element, Callable[..., Value]]] = {
     "packssdw": (I16, partial(portable_pack, element=I16)),
     "packsswb": (I8, partial(portable_pack, element=I8)),
     "packuswb": (U8, partial(portable_pack, element=U8)),
-    "pshufb": (U8, _shuffled_bytes),
+    "pshufb": (U8, portable_shuffle),
     "cvtps2dq": (I32, lambda x, *_: portable_round(x)),
     "pdpbusd": (I32, portable_dot),
     "pdpwssd": (I32, portable_dot),
@@ -74,13 +73,16 @@ class Avx2(Isa):
     def round_to_int(self, f: Function, x: Value) -> Value:
         return self.instruction(f, "cvtps2dq", x)
 
+    def shuffle_bytes(self, f: Function, values: Value, indices: Value) -> Value:
+        return self.instruction(f, "pshufb", values, indices)
+
     def lookup(self, f: Function, table: Pointer, indices: Value) -> Value:
         # A shuffle reads 16 entries and gives 0 where an index has its top bit set. So each row is looked up with
         # an index that is saturated past 127 unless it falls in that row.
         found = indices.like(0)
         for start in range(0, 256, SEGMENT_BYTES):
             row = (table + start).load(SEGMENT_BYTES).widened(self.vector_bytes)
-            found |= self.instruction(f, "pshufb", row, (indices - start).add_saturating(128 - SEGMENT_BYTES))
+            found |= self.shuffle_bytes(f, row, (indices - start).add_saturating(128 - SEGMENT_BYTES))
         return found
 
     def pause(self, f: Function) -> None:

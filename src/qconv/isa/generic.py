@@ -90,6 +90,10 @@ class Isa:
             found = found.with_lane(lane, (table + indices.lane(lane).to(I64)).load())
         return found
 
+    def shuffle_bytes(self, f: Function, values: Value, indices: Value) -> Value:
+        """Each byte picked from its own segment of `values`, or 0 where the index has its top bit set."""
+        return portable_shuffle(values, indices)
+
     def pause(self, f: Function) -> None:
         """Tell the CPU that this is a spin loop."""
 
@@ -104,6 +108,14 @@ def portable_pack(a: Value, b: Value, element: Element) -> Value:
     starts = [start + source for start in range(0, a.lanes, per_segment) for source in (0, a.lanes)]
     narrow = clamp(concat([a, b]), *element.range).to(element)
     return narrow.shuffle(start + lane for start in starts for lane in range(per_segment))
+
+
+def portable_shuffle(values: Value, indices: Value) -> Value:
+    found = values
+    for lane in range(values.lanes):
+        segment = values.part(lane - lane % SEGMENT_BYTES, SEGMENT_BYTES)
+        found = found.with_lane(lane, segment.lane((indices.lane(lane) % SEGMENT_BYTES).to(I64)))
+    return select(indices < 128, found, 0)
 
 
 def portable_round(x: Value) -> Value:

@@ -58,10 +58,11 @@ def uniform(numbers: Sequence[float], dtype: DTypeLike) -> Array:
     return np.repeat(np.array(numbers).astype(dtype), ALIGNMENT // np.dtype(dtype).itemsize)
 
 
-def place(constants: Constants) -> tuple[Placement, ...]:
+def place(constants: Constants, checked: bool) -> tuple[Placement, ...]:
+    """Only a checked build needs the sizes. Without them, the last constant may vary without changing the code."""
     placements, offset = [], 0
     for name, array in constants.items():
-        placements.append(Placement(name, element_of(array.dtype), offset, array.nbytes))
+        placements.append(Placement(name, element_of(array.dtype), offset, array.nbytes if checked else 0))
         offset += aligned(array.nbytes)
     return tuple(placements)
 

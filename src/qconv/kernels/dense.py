@@ -38,6 +38,11 @@ class Dense(Kernel):
     def tasks_per_band(self) -> int:
         return ceil_div(self.groups * self.blocks_per_group, self.blocks_per_task)
 
+    @property
+    def tasks(self) -> int:
+        """For each sample."""
+        return self.output.size[0] * self.band.count * self.tasks_per_band
+
     def emit(self, k: Context) -> None:
         f, band = k.f, self.band
         sample, plane, band_index, chunk = k.task(self.output.size[0], band.count, self.tasks_per_band)
@@ -74,7 +79,7 @@ class Dense(Kernel):
             sums = self.epilogue.bias(k, position, vectors) * self.tile.pixels
             for index, dot in enumerate(dots):
                 state: list[Any] = [*dot.rearranged(sums, vectors), *upcoming]
-                self._reduce(k, dot, state, inputs, weights + index * pass_size)
+                self.reduce(k, dot, state, inputs, weights + index * pass_size, block)
                 sums, upcoming[:] = dot.rearranged(state[:-1], vectors), state[-1:]
             residuals = []
             if self.residual:
@@ -82,7 +87,10 @@ class Dense(Kernel):
                 residuals = self._pixels(k, "residual", residual, first)
             self.epilogue.store(k, sums, position, channels, self._pixels(k, "output", output, first), residuals)
 
-    def _reduce(self, k: Context, dot: Dot, state: list[Any], inputs: list[Pointer], weights: Pointer) -> None:
+    def reduce(
+        self, k: Context, dot: Dot, state: list[Any], inputs: list[Pointer], weights: Pointer, block: Index
+    ) -> None:
+        """Add all of a block's products to the tile in `state`."""
         size, runs = self.tile.step_size(k.isa, dot), k.constant("runs")
         if not self.run_length:
             for step in k.f.range(0, self._steps(dot), 1, state):
@@ -95,8 +103,11 @@ class Dense(Kernel):
         steps = ceil_div(self.run_length, dot.depth)
         unrolled = len(self.runs) == 1 or self._steps(dot) <= 4 * UNROLL
         for run in range(len(self.runs)) if unrolled else k.f.range(0, len(self.runs), 1, state):
-            start: Index = self.runs[run] if isinstance(run, int) else (runs + run).load()
+            start = self.run_start(k, run)
             self.tile.run(k, dot, state, [pixel + start for pixel in inputs], weights + run * (steps * size), steps)
+
+    def run_start(self, k: Context, run: Index) -> Index:
+        return self.runs[run] if isinstance(run, int) else (k.constant("runs") + run).load()
 
     def _pixels(self, k: Context, name: str, base: Pointer, first: Index) -> list[Pointer]:
         """Pointers to the pixels of a tile, which may straddle rows."""

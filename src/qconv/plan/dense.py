@@ -24,12 +24,12 @@ def dense_step(layer: Layer, isa: Isa, threads: int) -> KernelStep:
     for passes in _pass_choices(layer, isa):
         dot = dot_of(isa, passes[0])
         flips_sign = dot.input.bits == 8 and dot.input != layer.image("input").element
-        tiling = best_tiling(_product(layer, isa, layer.band(1, dot.input, flips_sign), passes, groups), threads)
+        tiling = best_tiling(product_of(layer, isa, layer.band(1, dot.input, flips_sign), passes, groups), threads)
         if tiling:
             break
     assert tiling
     band, width = layer.band(tiling.rows, dot.input, flips_sign), tiling.vectors * isa.lanes
-    runs, run_length = _runs(layer, band, groups)
+    runs, run_length = reduction_runs(layer, band, groups)
     stored = _stored_type(layer, dot)
     tile = tile_for(tiling, stored, tiling.rows * output.size[2], dot, isa, op.weights.size * stored.bytes)
     kernel = Dense(
@@ -47,20 +47,25 @@ def dense_step(layer: Layer, isa: Isa, threads: int) -> KernelStep:
     )
 
     def pack() -> Constants:
-        per_group, blocks = op.output_channels // groups, kernel.blocks_per_group
-        lanes = np.minimum(np.arange(blocks * width), per_group - 1) + np.arange(groups)[:, None] * per_group
+        per_group = op.output_channels // groups
+        lanes = block_lanes(per_group, groups, width)
         packed = []
         for weights in _pass_weights(layer, passes):
             rows = _merged(weights, op.groups, merged)
             rows = rows.swapaxes(1, 2) if op.clipped_pairs == "tap-fastest" else rows
             rows = rows.reshape(op.output_channels, len(runs) if run_length else 1, -1)
-            rows = rows if per_group % width == 0 else rows[lanes.ravel()]
+            rows = rows if per_group % width == 0 else rows[lanes]
             packed.append(tile.pack(isa, dot, rows.reshape(-1, width, *rows.shape[1:]).swapaxes(1, 2)))
         weights = packed[0] if len(packed) == 1 else np.stack(packed, axis=1)
-        return layer.constants(band, lanes.ravel()) | kernel.tables() | {"weights": weights}
+        return layer.constants(band, lanes) | kernel.tables() | {"weights": weights}
 
-    tasks = layer.samples * output.size[0] * band.count * kernel.tasks_per_band
-    return KernelStep(kernel, tasks, layer.views, pack, tiling.cost * min(tasks, threads), band.nbytes)
+    return KernelStep(kernel, layer.samples * kernel.tasks, layer.views, pack, tiling.work, band.nbytes)
+
+
+def block_lanes(per_group: int, groups: int, width: int) -> Array:
+    """The output channel in each lane of each block. A group's last block is filled up with its last channel."""
+    within = np.minimum(np.arange(ceil_div(per_group, width) * width), per_group - 1)
+    return (within + np.arange(groups)[:, None] * per_group).ravel()
 
 
 def tile_for(tiling: Tiling, stored: Element, pixels: int, dot: Dot, isa: Isa, weight_bytes: int) -> Tile:
@@ -127,7 +132,7 @@ def _merged(weights: Array, groups: int, count: int) -> Array:
     return spread.reshape(channels, -1, count * depth)
 
 
-def _runs(layer: Layer, band: Band, groups: int) -> tuple[tuple[int, ...], int]:
+def reduction_runs(layer: Layer, band: Band, groups: int) -> tuple[tuple[int, ...], int]:
     """The longest equal stretches in which the reduction's inputs lie together, as `Dense` wants them."""
     depth, kernel = layer.op.input_channels // groups, band.window.kernel
     places = band.tap_offsets().reshape(-1, 1) + np.arange(depth)
@@ -139,9 +144,9 @@ def _runs(layer: Layer, band: Band, groups: int) -> tuple[tuple[int, ...], int]:
     return tuple(places.tolist()), 0
 
 
-def _product(layer: Layer, isa: Isa, row: Band, passes: tuple[DotKind, ...], groups: int) -> Product:
+def product_of(layer: Layer, isa: Isa, row: Band, passes: tuple[DotKind, ...], groups: int) -> Product:
     op, output, dot = layer.op, layer.image("output"), dot_of(isa, passes[0])
-    runs, run_length = _runs(layer, row, groups)
+    runs, run_length = reduction_runs(layer, row, groups)
     staged_row = row.row_stride * row.element.bytes * row.window.kernel[0]
     staged_row_cost = 3 * staged_row / isa.vector_bytes + 10
     return Product(

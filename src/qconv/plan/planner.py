@@ -20,9 +20,11 @@ from qconv.plan.depthwise import depthwise_step
 from qconv.plan.fusion import Fused, fuse, native_formula
 from qconv.plan.layer import Layer, as_rows, layers_of
 from qconv.plan.mapping import copy_step, map_step
+from qconv.plan.paired import paired_step
 from qconv.plan.reductions import float_mean_step, has_kernel, pool_step, softmax_step, sum_step
 from qconv.plan.steps import KernelStep, Plan, ReferenceStep, Step
 from qconv.plan.storage import Storage
+from qconv.plan.tiling import elapsed
 from qconv.plan.views import Order, View, channels_last_order, plain_order
 from qconv.plan.winograd import winograd_steps
 
@@ -101,8 +103,9 @@ class _Planner:
     def _conv_step(self, layer: Layer) -> KernelStep:
         if step := depthwise_step(layer, self.isa, self.threads):
             return step
-        choices = [dense_step(layer, self.isa, self.threads), *winograd_steps(layer, self.isa, self.threads)]
-        return min(choices, key=lambda step: step.work / min(step.tasks, self.threads))
+        arguments = (layer, self.isa, self.threads)
+        choices = [dense_step(*arguments), paired_step(*arguments), *winograd_steps(*arguments)]
+        return min(filter(None, choices), key=lambda step: elapsed(step.work, step.tasks, self.threads))
 
     def _sum(self, node: Node, op: Sum | FloatMean) -> None:
         shape, axes = self.graph.tensors[node.inputs[0]].shape, op.axes if isinstance(op, Sum) else op.sum.axes

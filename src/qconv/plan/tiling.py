@@ -12,7 +12,8 @@ CACHE_BYTES = 300_000
 _MOST_PIXELS = 8  # each may need a pointer register
 _TASK_COST = 300
 _SHARING_COST = 8_000  # the hand-over, and results that must cross between cores
-_COST_PER_STREAMED_BYTE = 0.12
+_COST_PER_BYTE_FROM_MEMORY = 0.45
+_COST_PER_BYTE_AGAIN = 0.12
 
 
 def task_count(work: float, threads: int, per_thread: int = 2) -> int:
@@ -47,12 +48,15 @@ class Product:
     dot_cost: int
     registers: int
     """Free for sums and one row of weights."""
+    pixel_cost: float = 3
+    """For each pixel of each tile."""
     pixel_multiple: int = 1
     has_narrow_last_block: bool = True
 
 
 class Tiling(NamedTuple):
-    cost: float
+    elapsed: float
+    work: float
     rows: int
     pixels: int
     vectors: int
@@ -84,7 +88,8 @@ def _tilings(p: Product, threads: int) -> Iterator[Tiling]:
         bands = ceil_div(p.rows, rows)
         band_pixels, last_pixels = rows * p.row_pixels, (p.rows - (bands - 1) * rows) * p.row_pixels
         staging = p.rows * p.row_cost + bands * p.halo_cost
-        streaming = p.weight_bytes * _COST_PER_STREAMED_BYTE * (bands if p.weight_bytes > CACHE_BYTES // 2 else 1)
+        rereads = bands - 1 if p.weight_bytes > CACHE_BYTES // 2 else 0
+        streaming = p.weight_bytes * (_COST_PER_BYTE_FROM_MEMORY + _COST_PER_BYTE_AGAIN * rereads)
         for vectors in range(1, min(p.group_vectors, 4) + 1):
             blocks = ceil_div(p.group_vectors, vectors)
             computed = p.group_vectors if p.has_narrow_last_block else blocks * vectors
@@ -94,9 +99,11 @@ def _tilings(p: Product, threads: int) -> Iterator[Tiling]:
                     continue
                 tiles = (bands - 1) * ceil_div(band_pixels, pixels) + ceil_div(last_pixels, pixels)
                 step = pixels * computed * p.dot_cost + computed + blocks * (pixels + 1)
-                tile = p.steps * step + pixels * computed * p.finish_cost + blocks * (20 + 3 * pixels)
+                tile = p.steps * step + pixels * computed * p.finish_cost + blocks * (20 + p.pixel_cost * pixels)
                 for chunks in {1} if threads == 1 else {1, threads, 2 * threads, 4 * threads}:
                     per_task = ceil_div(p.groups * blocks, chunks)
                     chunks = ceil_div(p.groups * blocks, per_task)
                     total = p.images * (p.groups * tiles * tile + chunks * staging + streaming)
-                    yield Tiling(elapsed(total, p.images * bands * chunks, threads), rows, pixels, vectors, per_task)
+                    yield Tiling(
+                        elapsed(total, p.images * bands * chunks, threads), total, rows, pixels, vectors, per_task
+                    )

@@ -66,4 +66,4 @@ def _step(layer: Layer, side: int, isa: Isa, threads: int) -> KernelStep | None:
         return layer.constants(band, channels) | {"weights": weights}
 
     tasks = layer.samples * band.count * kernel.tasks_per_band
-    return KernelStep(kernel, tasks, layer.views, pack, tiling.cost * min(tasks, threads), kernel.scratch_bytes)
+    return KernelStep(kernel, tasks, layer.views, pack, tiling.work, kernel.scratch_bytes)

@@ -51,7 +51,9 @@ class Program:
         if self.target.checked:
             operands += [self.locate(view, end) for view in step.views.values() for end in view.byte_range]
             operands += [(SCRATCH, 0), (SCRATCH, step.scratch_bytes), (FAULT, 0)]
-        return Call(Routine(step.kernel, self.target, (*step.views, "scratch"), place(constants)), operands)
+        return Call(
+            Routine(step.kernel, self.target, (*step.views, "scratch"), place(constants, self.target.checked)), operands
+        )
 
     def _keep(self, arrays: list[Array]) -> tuple[int, int]:
         """Copy arrays one after another, each aligned, and give the slot and offset of the first."""

@@ -1,0 +1,80 @@
+"""Steps for the paired kernel, on CPUs whose quickest multiply saturates."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qconv.arithmetic.rounding import Array
+from qconv.isa import Isa
+from qconv.isa.generic import SEGMENT_BYTES
+from qconv.kernels.base import Constants, ceil_div
+from qconv.kernels.paired import Paired
+from qconv.plan.dense import block_lanes, product_of, reduction_runs, tile_for
+from qconv.plan.layer import Layer
+from qconv.plan.pairing import pair_up
+from qconv.plan.steps import KernelStep
+from qconv.plan.tiling import best_tiling
+from qconv.vector import I8
+
+_SAMPLED_WEIGHTS = 2**12
+_FEWEST_PIXELS = 8  # below this, a layer waits for its weights and not for its multiplies
+
+
+def paired_step(layer: Layer, isa: Isa, threads: int) -> KernelStep | None:
+    op, output, dot = layer.op, layer.image("output"), isa.clipping_dot
+    if not dot or isa.byte_dot or op.groups > 1 or op.wide or op.clipped_pairs or not layer.weights_fit_bytes:
+        return None
+    if layer.image("input").element.bits != 8 or output.size[1] * output.size[2] < _FEWEST_PIXELS:
+        return None
+    flips_sign = layer.image("input").element == I8
+
+    def blocks(channels: Array, width: int, runs: int) -> Array:
+        """[block, input, channel], with each run filled up to whole segments."""
+        rows = layer.centered_weights()[channels].astype(np.int8, copy=False).reshape(len(channels), runs, -1)
+        if gap := -rows.shape[-1] % SEGMENT_BYTES:
+            rows = np.pad(rows, ((0, 0), (0, 0), (0, gap)))
+        return np.ascontiguousarray(rows.reshape(len(channels) // width, width, -1).swapaxes(1, 2))
+
+    # A few blocks tell how many extra steps the weights will need.
+    row, width = layer.band(1, dot.input, flips_sign), 2 * isa.lanes
+    sampled = block_lanes(min(output.channels, ceil_div(_SAMPLED_WEIGHTS, op.weights[0].size)), 1, width)
+    sample = blocks(sampled, width, len(reduction_runs(layer, row, 1)[0]))
+    steps = sample.shape[1] / dot.depth * (1 + pair_up(sample[:, : _SAMPLED_WEIGHTS // width]).extra_steps.mean())
+    product = product_of(layer, isa, row, ("clipped-bytes",), 1)
+    tiling = best_tiling(replace(product, steps=round(steps), pixel_cost=sample.shape[1] / 8 + 6), threads)
+    assert tiling
+
+    band, width = layer.band(tiling.rows, dot.input, flips_sign), tiling.vectors * isa.lanes
+    runs, run_length = reduction_runs(layer, band, 1)
+    kernel = Paired(
+        band=band,
+        output=output,
+        residual=layer.residual,
+        groups=1,
+        passes=("clipped-bytes",),
+        runs=runs,
+        run_length=ceil_div(run_length, SEGMENT_BYTES) * SEGMENT_BYTES,
+        tile=tile_for(tiling, I8, tiling.rows * output.size[2], dot, isa, op.weights.size),
+        block_channels=width,
+        blocks_per_task=tiling.blocks_per_task,
+        epilogue=layer.epilogue,
+    )
+
+    def pack() -> Constants:
+        channels = block_lanes(output.channels, 1, width)
+        pairing = pair_up(blocks(channels, width, len(runs)))
+        extra = pairing.extra_steps
+
+        def by_step(weights: Array) -> Array:
+            return np.stack([weights[:, place :: dot.depth] for place in range(dot.depth)], axis=-1)
+
+        constants = {
+            "orders": np.pad(pairing.orders.ravel(), (0, SEGMENT_BYTES)),
+            "weights": by_step(pairing.weights),
+            "extra_starts": np.cumsum([0, *extra.sum(axis=1)]),
+            "extra_places": np.resize(np.nonzero(extra)[1] * dot.depth, extra.size).astype(np.int32),
+            "extra_weights": pairing.left_out.reshape(*extra.shape, dot.depth, width)[extra].swapaxes(1, 2),
+        }
+        return layer.constants(band, channels) | kernel.tables() | constants
+
+    return KernelStep(kernel, layer.samples * kernel.tasks, layer.views, pack, tiling.work, kernel.scratch_bytes)
