@@ -28,8 +28,9 @@ def depthwise_step(layer: Layer, isa: Isa, threads: int) -> KernelStep | None:
     axis = 1 if output.size[2] == 1 else 2
     groups = _tap_groups(op.window.kernel, axis, dot.depth)
 
-    row = layer.band(1, dot.input, flips_sign)
-    row_bytes = row.row_stride * dot.input.bytes * op.window.strides[1] * op.window.kernel[0]
+    staged = source.element if kind == "words" else dot.input  # widening on the way to a register moves half as much
+    row = layer.band(1, staged, flips_sign)
+    row_bytes = row.row_stride * staged.bytes * op.window.strides[1] * op.window.kernel[0]
     pixel_cost = ceil_div(output.channels, width) * dot.depth * (len(groups) * (dot.cost + 1) + 6)
     work = layer.samples * np.prod(output.size) * pixel_cost
     images = layer.samples * output.size[0]
@@ -39,9 +40,9 @@ def depthwise_step(layer: Layer, isa: Isa, threads: int) -> KernelStep | None:
         return elapsed(work + (tasks := images * ceil_div(output.size[1], rows)) * halo, tasks, threads)
 
     rows = min(band_heights(output.size[1], 2 * row_bytes, threads), key=time_with)
-    band = layer.band(rows, dot.input, flips_sign)
+    band = layer.band(rows, staged, flips_sign)
     length = output.size[2] if axis == 2 else output.size[1] - (band.count - 1) * rows
-    most = min((isa.registers * 5 // 8) // dot.depth, 8, length)
+    most = min((isa.registers - 2) // dot.depth, 8, length)
     pixels = min(range(1, most + 1), key=lambda count: ceil_div(length, count) * (count + 0.7))
 
     # Where a group is filled up with the next column's taps, the next pixel may need the same group.

@@ -11,12 +11,14 @@ from qconv.kernels.base import Constants, ceil_div
 from qconv.kernels.paired import Paired
 from qconv.plan.dense import block_lanes, product_of, reduction_runs, tile_for
 from qconv.plan.layer import Layer
-from qconv.plan.pairing import pair_up
+from qconv.plan.pairing import expected_extra_steps, pair_up
 from qconv.plan.steps import KernelStep
 from qconv.plan.tiling import best_tiling
 from qconv.vector import I8
 
-_SAMPLED_WEIGHTS = 2**12
+_SAMPLED_WEIGHTS = 2**13
+_DOT_COST = 3.3  # three instructions, two of which queue for the multipliers
+_EXTRA_STEP_COST = 1.3
 _FEWEST_PIXELS = 8  # below this, a layer waits for its weights and not for its multiplies
 
 
@@ -35,13 +37,14 @@ def paired_step(layer: Layer, isa: Isa, threads: int) -> KernelStep | None:
             rows = np.pad(rows, ((0, 0), (0, 0), (0, gap)))
         return np.ascontiguousarray(rows.reshape(len(channels) // width, width, -1).swapaxes(1, 2))
 
-    # A few blocks tell how many extra steps the weights will need.
-    row, width = layer.band(1, dot.input, flips_sign), 2 * isa.lanes
-    sampled = block_lanes(min(output.channels, ceil_div(_SAMPLED_WEIGHTS, op.weights[0].size)), 1, width)
-    sample = blocks(sampled, width, len(reduction_runs(layer, row, 1)[0]))
-    steps = sample.shape[1] / dot.depth * (1 + pair_up(sample[:, : _SAMPLED_WEIGHTS // width]).extra_steps.mean())
+    row = layer.band(1, dot.input, flips_sign)
+    runs, run_length = reduction_runs(layer, row, 1)
+    depth = len(runs) * ceil_div(run_length, SEGMENT_BYTES) * SEGMENT_BYTES
+    sample = layer.centered_weights()[: ceil_div(_SAMPLED_WEIGHTS, depth)]
+    extras = tuple(_EXTRA_STEP_COST * expected_extra_steps(sample, vectors * isa.lanes) for vectors in range(1, 5))
     product = product_of(layer, isa, row, ("clipped-bytes",), 1)
-    tiling = best_tiling(replace(product, steps=round(steps), pixel_cost=sample.shape[1] / 8 + 6), threads)
+    product = replace(product, steps=depth // dot.depth, pixel_cost=depth / 8 + 6, extra_steps=extras)
+    tiling = best_tiling(replace(product, dot_cost=_DOT_COST), threads)
     assert tiling
 
     band, width = layer.band(tiling.rows, dot.input, flips_sign), tiling.vectors * isa.lanes

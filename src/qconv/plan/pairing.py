@@ -58,6 +58,13 @@ def pair_up(weights: Array) -> Pairing:
     return Pairing(orders, reordered.reshape(weights.shape), left_out.reshape(weights.shape))
 
 
+def expected_extra_steps(weights: Array, channels: int) -> float:
+    """About what share of the steps `pair_up` leaves an extra one for, in blocks of `channels` of such weights."""
+    flat = weights.ravel().astype(np.int16)
+    unsafe = np.count_nonzero(np.abs(flat[:-1] + flat[1:]) > _SAFE_SUM) / flat.size
+    return round((1 - (1 - unsafe) ** channels) ** 3.6, 2)  # the exponent is fitted to real layers
+
+
 def _any(rows: Array) -> Array:
     """Whether each row of bytes has one that is not zero. NumPy's own `any` is slow on short rows."""
     words = rows.view(np.uint64)

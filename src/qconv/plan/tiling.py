@@ -12,8 +12,8 @@ CACHE_BYTES = 300_000
 _MOST_PIXELS = 8  # each may need a pointer register
 _TASK_COST = 300
 _SHARING_COST = 8_000  # the hand-over, and results that must cross between cores
-_COST_PER_BYTE_FROM_MEMORY = 0.45
-_COST_PER_BYTE_AGAIN = 0.12
+_FIRST_LEVEL_BYTES = 24_000
+_COST_PER_BYTE = {"second level": 0.04, "third level": 0.12, "memory": 0.8}
 
 
 def task_count(work: float, threads: int, per_thread: int = 2) -> int:
@@ -45,11 +45,13 @@ class Product:
     weight_bytes: int
     finish_cost: float
     """For each vector of sums."""
-    dot_cost: int
+    dot_cost: float
     registers: int
     """Free for sums and one row of weights."""
     pixel_cost: float = 3
     """For each pixel of each tile."""
+    extra_steps: tuple[float, ...] = (0, 0, 0, 0)
+    """As a share of `steps`, for tiles of one to four vectors."""
     pixel_multiple: int = 1
     has_narrow_last_block: bool = True
 
@@ -66,7 +68,8 @@ class Tiling(NamedTuple):
 def band_heights(rows: int, row_bytes: int, threads: int) -> Iterator[int]:
     """A few even divisions of the rows, from the tallest that fits the cache."""
     fewest = ceil_div(rows, max(CACHE_BYTES // row_bytes, 1))
-    counts = {fewest, fewest + 1, *(ceil_div(fewest, threads) * threads * factor for factor in (1, 2, 3, 4, 8))}
+    counts = {fewest, fewest + 1, ceil_div(rows, max(_FIRST_LEVEL_BYTES // row_bytes, 1))}
+    counts |= {ceil_div(fewest, threads) * threads * factor for factor in (1, 2, 3, 4, 8)}
     yield from sorted({ceil_div(rows, count) for count in counts}, reverse=True)
 
 
@@ -88,8 +91,10 @@ def _tilings(p: Product, threads: int) -> Iterator[Tiling]:
         bands = ceil_div(p.rows, rows)
         band_pixels, last_pixels = rows * p.row_pixels, (p.rows - (bands - 1) * rows) * p.row_pixels
         staging = p.rows * p.row_cost + bands * p.halo_cost
-        rereads = bands - 1 if p.weight_bytes > CACHE_BYTES // 2 else 0
-        streaming = p.weight_bytes * (_COST_PER_BYTE_FROM_MEMORY + _COST_PER_BYTE_AGAIN * rereads)
+        level = "third level" if p.weight_bytes > CACHE_BYTES // 2 else "second level"
+        streaming = bands * p.weight_bytes * _COST_PER_BYTE[level]
+        if rows * p.row_bytes > _FIRST_LEVEL_BYTES:
+            streaming += 3 * p.rows * p.row_bytes * _COST_PER_BYTE["second level"]
         for vectors in range(1, min(p.group_vectors, 4) + 1):
             blocks = ceil_div(p.group_vectors, vectors)
             computed = p.group_vectors if p.has_narrow_last_block else blocks * vectors
@@ -99,11 +104,13 @@ def _tilings(p: Product, threads: int) -> Iterator[Tiling]:
                     continue
                 tiles = (bands - 1) * ceil_div(band_pixels, pixels) + ceil_div(last_pixels, pixels)
                 step = pixels * computed * p.dot_cost + computed + blocks * (pixels + 1)
-                tile = p.steps * step + pixels * computed * p.finish_cost + blocks * (20 + p.pixel_cost * pixels)
+                tile = p.steps * (1 + p.extra_steps[vectors - 1]) * step
+                tile += pixels * computed * p.finish_cost + blocks * (20 + p.pixel_cost * pixels)
                 for chunks in {1} if threads == 1 else {1, threads, 2 * threads, 4 * threads}:
                     per_task = ceil_div(p.groups * blocks, chunks)
                     chunks = ceil_div(p.groups * blocks, per_task)
-                    total = p.images * (p.groups * tiles * tile + chunks * staging + streaming)
+                    computing = p.images * (p.groups * tiles * tile + chunks * staging + streaming)
+                    total = max(computing, p.weight_bytes * _COST_PER_BYTE["memory"])
                     yield Tiling(
                         elapsed(total, p.images * bands * chunks, threads), total, rows, pixels, vectors, per_task
                     )
