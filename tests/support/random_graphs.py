@@ -9,7 +9,7 @@ from qconv.arithmetic.catalog import PROFILES
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE, FLOAT, SINGLE, Rescale
 from qconv.graph.limits import Limits
-from qconv.graph.ops import elementwise, general, movement, onnx_only, reduction
+from qconv.graph.ops import elementwise, general, movement, onnx_only, reduction, tflite_only
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.tensor import FLOAT32, INT8, INT16, INT32, UINT8, Quantization, Tensor
 from qconv.graph.window import Window
@@ -232,6 +232,19 @@ class RandomGraph:
         before, after = (tuple(self.pick([0, 0, 1]) for _ in x.shape) for _ in range(2))
         return self.emit(movement.Pad(before, after, self.zero_point(x.dtype)), x)
 
+    def resized(self, x):
+        if self.chance(0.4):
+            axis = self.integer(0, 3)
+            indices = self.builder.constant(np.arange(x.shape[axis]).repeat(self.integer(1, 3)))
+            return self.emit(general.Gather(axis), x, indices)
+        in_float, axes = x.dtype == UINT8 and self.chance(0.5), {}
+        for name, size in zip(("rows", "columns"), x.shape[1:3], strict=True):
+            *places, weights = self.rng.integers(0, [[size], [size], [9]], (3, self.integer(1, 9)))
+            axes[name] = tflite_only.Neighbours(*places, weights.astype(FLOAT32) / 9 if in_float else weights * 256)
+        if in_float:
+            return self.emit(tflite_only.FloatBilinear(weights_first=self.chance(0.5), **axes), x)
+        return self.emit(tflite_only.FixedPointBilinear(bits=11, rounding=self.pick(ROUNDINGS[:2]), **axes), x)
+
     def input_shape(self, channels_last):
         size = [
             self.pick(choices)
@@ -242,7 +255,7 @@ class RandomGraph:
 
     def grown(self, x, earlier, channels_last):
         """One more tensor, from `x` and perhaps from earlier ones."""
-        rank, kind = len(x.shape), self.integer(0, 13)
+        rank, kind = len(x.shape), self.integer(0, 14)
         channel_axis = rank - 1 if channels_last else 1
         spatial = rank >= 3
         if kind <= 2 and spatial:
@@ -273,6 +286,8 @@ class RandomGraph:
         if kind == 10:
             real = self.dequantize(x)
             return self.quantize(self.emit(general.Ufunc("negative"), real) if self.chance(0.5) else real, x.dtype)
+        if kind == 14 and rank == 4:
+            return self.resized(x)
         return self.lookup(x) if kind == 11 else self.moved(x)
 
 

@@ -3,6 +3,8 @@
 import os
 from dataclasses import dataclass
 
+import numpy as np
+
 from qconv.api.feeds import Inputs, fit
 from qconv.api.options import Engine, checked_engine
 from qconv.api.session import Session
@@ -44,6 +46,8 @@ class Model:
 
     def run(self, x: Inputs, *, engine: Engine | None = None) -> list[Array]:
         """The outputs, in the file's order, layout and types, for an array or a dict of arrays by input name."""
+        if engine is None and type(x) is np.ndarray and (direct := self._session.direct.get((x.shape, x.dtype))):
+            return direct((x,))
         results = self._compute(x, engine, traced=False)
         return [results[output.name] for output in self.outputs]
 

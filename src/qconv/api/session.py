@@ -1,5 +1,6 @@
 """A model under one profile: lowers and prepares it for each input shape, and runs it."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,7 +9,7 @@ from qconv.api.feeds import Feeds
 from qconv.api.options import Engine, thread_count
 from qconv.api.recent import Recent
 from qconv.arithmetic.profile import Profile
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.rounding import Array, DType
 from qconv.errors import InvalidValueError, QConvError
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph
@@ -34,6 +35,8 @@ class Session:
         self._thread_count = thread_count(threads)
         self._parameters: frozenset[str] = frozenset()
         self._lowered: Recent[object, _Lowered] = Recent()
+        self.direct: Recent[tuple[Shape, DType], Callable[[Sequence[Array]], list[Array]]] = Recent()
+        """For a single input of a shape and type that needs no fitting, the call that gives the outputs."""
 
     def __reduce__(self) -> tuple[object, ...]:
         # Machine code stays behind: the receiver may have another CPU.
@@ -75,6 +78,12 @@ class Session:
         arrays = [x for name, x in zip(self.source.inputs, feeds.arrays, strict=True) if name in graph.inputs]
         if feeds.samples is None:
             results = executable.run(arrays)
+            if (
+                engine == self.engine
+                and len(arrays) == len(feeds.arrays) == 1
+                and _wanted(graph, traced) == graph.outputs
+            ):
+                self.direct.remember((arrays[0].shape, arrays[0].dtype), executable.run)
         elif self._parameters and feeds.samples:
             singles = [self.run(feeds.sample(index), engine, traced).values() for index in range(feeds.samples)]
             results = [feeds.restacked(np.stack(values)) for values in zip(*singles, strict=True)]

@@ -8,9 +8,12 @@ import numpy as np
 
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.conv import Conv
+from qconv.graph.ops.general import Gather
 from qconv.graph.ops.movement import Concat, Pad, Reshape, Slice, Transpose
 from qconv.graph.ops.onnx_only import FloatMean
 from qconv.graph.ops.reduction import MaxPool, Pool, Softmax, Sum
+from qconv.graph.ops.tflite_only import Bilinear
+from qconv.graph.tensor import BYTE_TYPES
 from qconv.isa import Isa
 from qconv.kernels.base import Constants
 from qconv.kernels.formulas import Formula
@@ -22,6 +25,7 @@ from qconv.plan.layer import Layer, as_rows, layers_of
 from qconv.plan.mapping import copy_step, map_step
 from qconv.plan.paired import paired_step
 from qconv.plan.reductions import float_mean_step, has_kernel, pool_step, softmax_step, sum_step
+from qconv.plan.resizing import bilinear_step, repeats_of
 from qconv.plan.steps import KernelStep, Plan, ReferenceStep, Step
 from qconv.plan.storage import Storage
 from qconv.plan.tiling import elapsed
@@ -64,7 +68,7 @@ class _Planner:
         elif isinstance(op, Conv):
             self._conv(group, op)
         elif isinstance(op, Reshape):
-            self._reshape(node, op)
+            self._reshape(node.output, self.storage.view(node.inputs[0]))
         elif isinstance(op, Transpose):
             self.storage.views[node.output] = self.storage.view(node.inputs[0]).transposed(op.order)
         elif isinstance(op, Slice):
@@ -84,6 +88,12 @@ class _Planner:
                 self._write(node.output, order, View.is_dense),
             )
             self._add(softmax_step(op, source, target))
+        elif isinstance(op, Bilinear) and output.dtype in BYTE_TYPES:
+            order = plain_order(4)
+            self._add(bilinear_step(op, self._read(node.inputs[0], order), self._write(node.output, order)))
+        elif isinstance(op, Gather) and (repeats := repeats_of(inputs[1].data, inputs[0].shape[op.axis])):
+            source = self.storage.view(node.inputs[0]).repeated(op.axis, repeats)
+            self._reshape(node.output, source)
         elif formula := native_formula(self.graph, node, self.isa.lanes):
             self._map(node, *formula)
         else:
@@ -134,17 +144,18 @@ class _Planner:
         target = self.storage.allocate(node.output, order)
         if len(whole) == 2:
             inputs = [self._arranged(view, target.order, _has_runs) for view in inputs]
+        inputs = [self.storage.lengthened(view, target) for view in inputs]
         self._add(map_step(formula, constants, inputs, target, self.threads))
 
-    def _reshape(self, node: Node, op: Reshape) -> None:
-        source = self.storage.view(node.inputs[0])
-        if view := source.reshaped(op.shape):
-            self.storage.views[node.output] = view
+    def _reshape(self, name: str, source: View) -> None:
+        shape = self.graph.tensors[name].shape
+        if view := source.reshaped(shape):
+            self.storage.views[name] = view
             return
-        order = self.storage.wish(node.output, plain_order(len(op.shape)))
-        if not View.dense(0, source.dtype, op.shape, order).reshaped(source.shape):
-            order = plain_order(len(op.shape))
-        target = self.storage.allocate(node.output, order, lambda view: view.reshaped(source.shape))
+        order = self.storage.wish(name, plain_order(len(shape)))
+        if not View.dense(0, source.dtype, shape, order).reshaped(source.shape):
+            order = plain_order(len(shape))
+        target = self.storage.allocate(name, order, lambda view: view.reshaped(source.shape))
         self._copy(source, target.reshaped(source.shape) or target)
 
     def _concat(self, node: Node, op: Concat) -> None:

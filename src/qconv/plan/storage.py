@@ -9,11 +9,14 @@ from qconv.arithmetic.rounding import Array
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.conv import Conv
 from qconv.graph.ops.elementwise import Elementwise
+from qconv.graph.ops.general import Gather
 from qconv.graph.ops.movement import Concat, Pad, Slice, Transpose
 from qconv.graph.ops.reduction import Pool
 from qconv.graph.tensor import Tensor
 from qconv.plan.steps import Buffer
 from qconv.plan.views import Order, View, channels_last_order, plain_order
+
+_LONG_RUN = 128
 
 
 class Storage:
@@ -41,6 +44,19 @@ class Storage:
     def constant(self, data: Array) -> View:
         self.buffers.append(Buffer("constant", data.nbytes, np.array(data, order="C", copy=None)))
         return View.dense(len(self.buffers) - 1, data.dtype, data.shape)
+
+    def lengthened(self, view: View, target: View) -> View:
+        """A small constant, written out along `target`'s fastest axes so that a kernel gets long runs of it."""
+        data = self.buffers[view.buffer].data
+        if data is None or data.shape != view.shape or not 1 < view.size < _LONG_RUN:
+            return view
+        shape, run = [1] * (len(target.shape) - data.ndim) + list(data.shape), 1
+        for axis in reversed(target.order):
+            if run < _LONG_RUN and run * target.shape[axis] <= _LONG_RUN**2:
+                shape[axis], run = target.shape[axis], run * target.shape[axis]
+        return self.constant(np.broadcast_to(data, shape).transpose(target.order)).transposed(
+            np.argsort(target.order).tolist()
+        )
 
     def temporary(self, like: Tensor | View, order: Order | None = None) -> View:
         return self._new("arena", like, order)
@@ -92,7 +108,7 @@ def _wishes(graph: Graph, nodes: Sequence[Node], wanted: Sequence[str]) -> dict[
             wishes[node.inputs[0]] = channels_last_order(len(graph.tensors[node.inputs[0]].shape), op.channels_last)
         elif wish and isinstance(op, Transpose):
             wishes.setdefault(node.inputs[0], tuple(op.order[axis] for axis in wish))
-        elif wish and isinstance(op, Elementwise | Pad | Slice | Concat):
+        elif wish and isinstance(op, Elementwise | Pad | Slice | Concat | Gather):
             for name in node.inputs:
                 if len(graph.tensors[name].shape) == len(wish):
                     wishes.setdefault(name, wish)

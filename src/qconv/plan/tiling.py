@@ -94,7 +94,7 @@ def _tilings(p: Product, threads: int) -> Iterator[Tiling]:
         level = "third level" if p.weight_bytes > CACHE_BYTES // 2 else "second level"
         streaming = bands * p.weight_bytes * _COST_PER_BYTE[level]
         if rows * p.row_bytes > _FIRST_LEVEL_BYTES:
-            streaming += 3 * p.rows * p.row_bytes * _COST_PER_BYTE["second level"]
+            streaming += p.rows * p.row_bytes * _COST_PER_BYTE["second level"]
         for vectors in range(1, min(p.group_vectors, 4) + 1):
             blocks = ceil_div(p.group_vectors, vectors)
             computed = p.group_vectors if p.has_narrow_last_block else blocks * vectors
@@ -110,7 +110,7 @@ def _tilings(p: Product, threads: int) -> Iterator[Tiling]:
                     per_task = ceil_div(p.groups * blocks, chunks)
                     chunks = ceil_div(p.groups * blocks, per_task)
                     computing = p.images * (p.groups * tiles * tile + chunks * staging + streaming)
-                    total = max(computing, p.weight_bytes * _COST_PER_BYTE["memory"])
+                    total = computing + max(p.weight_bytes * _COST_PER_BYTE["memory"] - computing, 0) * 0.9
                     yield Tiling(
                         elapsed(total, p.images * bands * chunks, threads), total, rows, pixels, vectors, per_task
                     )

@@ -75,6 +75,12 @@ class View:
     def narrowed(self, axis: int, start: int, size: int) -> Self:
         return self.sliced([range(start, start + size) if at == axis else range(n) for at, n in enumerate(self.shape)])
 
+    def repeated(self, axis: int, count: int) -> Self:
+        """With a new axis after `axis`, along which each element recurs."""
+        at = axis + 1
+        shape, strides = (*self.shape[:at], count, *self.shape[at:]), (*self.strides[:at], 0, *self.strides[at:])
+        return replace(self, shape=shape, strides=strides)
+
     def broadcast(self, shape: Shape) -> Self:
         strides = [stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True)]
         return replace(self, shape=shape, strides=(0,) * (len(shape) - len(strides)) + tuple(strides))

@@ -1,4 +1,4 @@
-"""Operators that only TFLite and Circle files have. The reference engine runs them."""
+"""Operators that only TFLite and Circle files have."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
