@@ -31,7 +31,7 @@ def load(proto):
     return qconv.load(proto.SerializeToString())
 
 
-@pytest.mark.parametrize("opset", [10, 13, onnx.defs.onnx_opset_version()])
+@pytest.mark.parametrize("opset", [10, 13, 29])
 def test_opsets_and_pickling(opset):
     assert pickle.loads(pickle.dumps(load(layer(opset)))).run(X)[0].tolist() == Y
 

@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto
 
 from qconv.arithmetic.rounding import Array
 from qconv.errors import InvalidValueError, UnsupportedError
 from qconv.formats.onnx_edges import described_edges
+from qconv.formats.onnx_schema import NEWEST_OPSET, AttributeProto, ModelProto, NodeProto, ValueInfoProto
 from qconv.formats.onnx_tensors import element_type, read_tensor
 from qconv.graph.limits import Limits
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
@@ -53,9 +52,9 @@ def read(content: bytes, folder: Path | None, limits: Limits) -> SourceGraph:
     return replace(source, tensors=source.tensors | described_edges(source, untyped))
 
 
-def _parse(content: bytes) -> onnx.ModelProto:
+def _parse(content: bytes) -> ModelProto:
     try:
-        model = onnx.ModelProto.FromString(content)
+        model = ModelProto.FromString(content)
         if model.HasField("graph"):
             return model
     except (DecodeError, UnicodeDecodeError):
@@ -66,15 +65,14 @@ def _parse(content: bytes) -> onnx.ModelProto:
     raise InvalidValueError(f"not an ONNX, TFLite or Circle model: it starts with {content[:12]!r}")
 
 
-def _opset(model: onnx.ModelProto) -> int:
-    newest = onnx.defs.onnx_opset_version()
+def _opset(model: ModelProto) -> int:
     versions = [entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS]
     if not versions:
         if any(node.domain in _STANDARD_DOMAINS for node in model.graph.node):
             raise InvalidValueError("the model names no ONNX opset: it is truncated or damaged")
-        return newest
-    if not _OLDEST_OPSET <= versions[-1] <= newest:
-        raise UnsupportedError(f"expected an ONNX opset from {_OLDEST_OPSET} to {newest}, found {versions[-1]}")
+        return NEWEST_OPSET
+    if not _OLDEST_OPSET <= versions[-1] <= NEWEST_OPSET:
+        raise UnsupportedError(f"expected an ONNX opset from {_OLDEST_OPSET} to {NEWEST_OPSET}, found {versions[-1]}")
     return versions[-1]
 
 
@@ -85,7 +83,7 @@ def _text(value: str | bytes) -> str:
     return value
 
 
-def _declared(info: onnx.ValueInfoProto) -> SourceTensor:
+def _declared(info: ValueInfoProto) -> SourceTensor:
     name, declared = _text(info.name), info.type.tensor_type
     if not name:
         raise InvalidValueError("an input or output has no name")
@@ -101,7 +99,7 @@ def _declared(info: onnx.ValueInfoProto) -> SourceTensor:
     return SourceTensor(name, sizes if declared.HasField("shape") else None, dtype)
 
 
-def _node(node: onnx.NodeProto, index: int, folder: Path | None, limits: Limits) -> SourceNode:
+def _node(node: NodeProto, index: int, folder: Path | None, limits: Limits) -> SourceNode:
     kind = _text(node.op_type) if node.domain in _STANDARD_DOMAINS else f"{_text(node.domain)}.{_text(node.op_type)}"
     inputs, outputs = tuple(map(_text, node.input)), tuple(map(_text, node.output))
     name = _text(node.name) or next(filter(None, outputs), f"#{index}")

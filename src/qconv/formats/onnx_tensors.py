@@ -4,10 +4,10 @@ import math
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
 
 from qconv.arithmetic.rounding import Array, DType
 from qconv.errors import FileError, InvalidValueError, UnsupportedError
+from qconv.formats.onnx_schema import TensorProto
 from qconv.graph.limits import Limits
 
 _DTYPES: dict[int, DType] = {
@@ -40,9 +40,22 @@ def read_tensor(tensor: TensorProto, name: str, folder: Path | None, limits: Lim
     if tensor.data_location == TensorProto.EXTERNAL:
         return _read_external(tensor, what, folder, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
     try:
-        return numpy_helper.to_array(tensor)
+        raw = tensor.HasField("raw_data")
+        return (np.frombuffer(tensor.raw_data, dtype) if raw else _listed_values(tensor, dtype)).reshape(shape)
     except (ValueError, TypeError) as error:
         raise InvalidValueError(f"{what}: its data disagrees with its shape {shape} of {dtype}: {error}") from None
+
+
+def _listed_values(tensor: TensorProto, dtype: DType) -> Array:
+    """Floats have a field of their own type. The rest is stored widened, float16 as its bits."""
+    if dtype.kind == "f" and dtype.itemsize > 2:
+        return np.array(tensor.float_data or tensor.double_data, dtype)
+    widened = (
+        np.array(tensor.uint64_data, np.uint64)
+        if tensor.uint64_data
+        else np.array(tensor.int32_data or tensor.int64_data, np.int64)
+    )
+    return widened.astype(np.uint16).view(dtype) if dtype.kind == "f" else widened.astype(dtype)
 
 
 def _read_external(tensor: TensorProto, what: str, folder: Path | None, size: int) -> Array:

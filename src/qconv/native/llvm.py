@@ -35,8 +35,8 @@ def _binding() -> Any:
     with _lock:
         from llvmlite import binding
 
-        binding.initialize_all_targets()
-        binding.initialize_all_asmprinters()
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
         return binding
 
 
@@ -63,6 +63,9 @@ def can_execute() -> bool:
 
 
 def _target_machine(machine: Machine) -> Any:
+    if machine.triple != host_triple():  # the other architectures would take memory for nothing
+        _binding().initialize_all_targets()
+        _binding().initialize_all_asmprinters()
     target = _binding().Target.from_triple(machine.triple)
     features = ",".join(f"+{feature}" for feature in machine.features)
     return target.create_target_machine(machine.cpu, features, opt=2, reloc="pic", codemodel="small")

@@ -11,12 +11,13 @@ from qconv.kernels.base import Constants, ceil_div
 from qconv.kernels.paired import Paired
 from qconv.plan.dense import block_lanes, product_of, reduction_runs, tile_for
 from qconv.plan.layer import Layer
-from qconv.plan.pairing import expected_extra_steps, pair_up
+from qconv.plan.pairing import Pairing, expected_extra_steps, pair_up
 from qconv.plan.steps import KernelStep
 from qconv.plan.tiling import best_tiling
 from qconv.vector import I8
 
 _SAMPLED_WEIGHTS = 2**13
+_WEIGHTS_AT_ONCE = 2**19
 _DOT_COST = 3.3  # three instructions, two of which queue for the multipliers
 _EXTRA_STEP_COST = 1.3
 _FEWEST_PIXELS = 8  # below this, a layer waits for its weights and not for its multiplies
@@ -65,19 +66,27 @@ def paired_step(layer: Layer, isa: Isa, threads: int) -> KernelStep | None:
 
     def pack() -> Constants:
         channels = block_lanes(output.channels, 1, width)
-        pairing = pair_up(blocks(channels, width, len(runs)))
-        extra = pairing.extra_steps
-
-        def by_step(weights: Array) -> Array:
-            return np.stack([weights[:, place :: dot.depth] for place in range(dot.depth)], axis=-1)
-
+        # A part at a time, since pairing takes several times the weights' size in temporary memory.
+        count = ceil_div(_WEIGHTS_AT_ONCE, depth * width) * width
+        parts = (
+            _packed(pair_up(blocks(channels[at : at + count], width, len(runs))))
+            for at in range(0, len(channels), count)
+        )
+        orders, weights, extra, extra_weights = map(np.concatenate, zip(*parts, strict=True))
         constants = {
-            "orders": np.pad(pairing.orders.ravel(), (0, SEGMENT_BYTES)),
-            "weights": by_step(pairing.weights),
+            "orders": np.pad(orders.ravel(), (0, SEGMENT_BYTES)),
+            "weights": weights,
             "extra_starts": np.cumsum([0, *extra.sum(axis=1)]),
-            "extra_places": np.resize(np.nonzero(extra)[1] * dot.depth, extra.size).astype(np.int32),
-            "extra_weights": pairing.left_out.reshape(*extra.shape, dot.depth, width)[extra].swapaxes(1, 2),
+            "extra_places": np.resize((np.nonzero(extra)[1] * dot.depth).astype(np.int32), extra.size),
+            "extra_weights": extra_weights,
         }
         return layer.constants(band, channels) | kernel.tables() | constants
 
     return KernelStep(kernel, layer.samples * kernel.tasks, layer.views, pack, tiling.work, kernel.scratch_bytes)
+
+
+def _packed(pairing: Pairing) -> tuple[Array, ...]:
+    """The orders, the weights by step, which steps have an extra one, and the weights of those."""
+    extra = pairing.extra_steps
+    weights = np.stack([pairing.weights[:, place::4] for place in range(4)], axis=-1)
+    return pairing.orders, weights, extra, pairing.left_out.reshape(*extra.shape, 4, -1)[extra].swapaxes(1, 2)

@@ -39,7 +39,7 @@ def pair_up(weights: Array) -> Pairing:
     firsts, seconds = np.arange(0, len(columns), 2), np.arange(1, len(columns), 2)
     unsafe = clips(firsts, seconds)
     for distance in list(range(1, _PAIRS)) * _SWEEPS:
-        for traded in (firsts, seconds):
+        for traded in (firsts, seconds) if unsafe.any() else ():
             ours = np.flatnonzero(unsafe)
             ours = ours[~unsafe[ours ^ distance] | (ours < ours ^ distance)]
             theirs = ours ^ distance

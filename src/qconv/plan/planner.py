@@ -32,6 +32,10 @@ from qconv.plan.tiling import elapsed
 from qconv.plan.views import Order, View, channels_last_order, plain_order
 from qconv.plan.winograd import winograd_steps
 
+# Transformed weights are up to eight times as large. In a large model, they must save enough time to be worth that.
+_LARGE_MODEL_WEIGHTS = 2**24
+_COST_PER_ADDED_BYTE = 1.5
+
 
 def make_plan(graph: Graph, wanted: Sequence[str], isa: Isa, threads: int) -> Plan:
     return _Planner(graph, wanted, isa, threads).plan()
@@ -44,6 +48,8 @@ class _Planner:
         self.storage = Storage(graph, [group.node for group in self.groups], wanted)
         self.steps: list[Step] = []
         self.covered: tuple[str, ...] = ()
+        weights = sum(node.op.weights.size for node in graph.nodes if isinstance(node.op, Conv))
+        self.byte_cost = _COST_PER_ADDED_BYTE if weights > _LARGE_MODEL_WEIGHTS else 0.0
 
     def plan(self) -> Plan:
         for group in self.groups:
@@ -115,7 +121,10 @@ class _Planner:
             return step
         arguments = (layer, self.isa, self.threads)
         choices = [dense_step(*arguments), paired_step(*arguments), *winograd_steps(*arguments)]
-        return min(filter(None, choices), key=lambda step: elapsed(step.work, step.tasks, self.threads))
+        return min(filter(None, choices), key=self._cost)
+
+    def _cost(self, step: KernelStep) -> float:
+        return elapsed(step.work + self.byte_cost * step.added_bytes, step.tasks, self.threads)
 
     def _sum(self, node: Node, op: Sum | FloatMean) -> None:
         shape, axes = self.graph.tensors[node.inputs[0]].shape, op.axes if isinstance(op, Sum) else op.sum.axes

@@ -65,5 +65,6 @@ def _step(layer: Layer, side: int, isa: Isa, threads: int) -> KernelStep | None:
         weights = np.stack(transform_square(ALGORITHMS[side].filter, list(blocks)), axis=1)
         return layer.constants(band, channels) | {"weights": weights}
 
+    added_bytes = product.weight_bytes - layer.op.weights.size
     tasks = layer.samples * band.count * kernel.tasks_per_band
-    return KernelStep(kernel, tasks, layer.views, pack, tiling.work, kernel.scratch_bytes)
+    return KernelStep(kernel, tasks, layer.views, pack, tiling.work, kernel.scratch_bytes, added_bytes)

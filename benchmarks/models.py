@@ -1,0 +1,96 @@
+"""Whole models beside the fastest peers, after checking qconv's bytes against the runtime that it imitates."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+import qconv
+from benchmarks.networks import quantized_network, sample_images
+from benchmarks.peak import peak_loop
+from benchmarks.timing import race
+from qconv.analysis import peers
+from qconv.api.feeds import fit
+from qconv.api.model import session_of
+from qconv.graph.ops.conv import Conv
+
+
+@dataclass(frozen=True)
+class NetworkResult:
+    name: str
+    size: int
+    threads: int
+    seconds: dict
+    share_of_peak: float
+
+    @property
+    def ratio(self):
+        return min(self.seconds["ONNX Runtime"], self.seconds["OpenVINO"]) / self.seconds["qconv"]
+
+
+@dataclass(frozen=True)
+class TfliteResult:
+    name: str
+    seconds: dict
+    checked: bool
+
+    @property
+    def ratio(self):
+        return self.seconds["LiteRT"] / self.seconds["qconv"]
+
+
+def measure_network(name, size, threads, folder, rounds):
+    path, x = quantized_network(name, folder, size=size), sample_images(1, size, seed=1)
+    model, (peak, peak_macs) = qconv.load(path, threads=threads), peak_loop()
+    runners = {peer.name: peer.prepare(path, threads) for peer in peers.PEERS if peer.format == "onnx"}
+    np.testing.assert_array_equal(model.run(x)[0], runners["ONNX Runtime, exact"]([x])[0])
+    contenders = {"qconv": partial(model.run, x)} | {peer: partial(run, [x]) for peer, run in runners.items()}
+    seconds = race(contenders | {"peak": peak}, rounds, settle=threads > 1)
+    graph = session_of(model).declared_graph()
+    macs = sum(n.op.macs(graph.tensors[n.inputs[0]].shape) for n in graph.nodes if isinstance(n.op, Conv))
+    share = macs / seconds["qconv"] / (threads * peak_macs / seconds.pop("peak"))
+    return NetworkResult(name, size, threads, seconds, share)
+
+
+def measure_tflite(path, rounds):
+    """None if LiteRT refuses the file."""
+    model = qconv.load(path, match="tflite-micro", threads=1)
+    info = np.iinfo(model.inputs[0].dtype)
+    x = np.random.default_rng(0).integers(info.min, info.max, model.inputs[0].shape, info.dtype, endpoint=True)
+    try:
+        peer = peers.litert_default(path, 1)
+    except ValueError:
+        return None
+    expected = _tflite_micro(path, x)
+    for found, wanted in zip(model.run(x), expected or model.run(x, engine="reference"), strict=True):
+        np.testing.assert_array_equal(found, wanted)
+    seconds = race({"qconv": partial(model.run, x), "LiteRT": partial(peer, [x])}, rounds)
+    return TfliteResult(path.stem, seconds, expected is not None)
+
+
+def _tflite_micro(path, x):
+    from tflite_micro import runtime
+
+    try:
+        interpreter = runtime.Interpreter.from_file(str(path), arena_size=2**26)
+    except RuntimeError:  # it lacks an operator
+        return None
+    interpreter.set_input(x, 0)
+    interpreter.invoke()
+    return [interpreter.get_output(index) for index in range(len(qconv.load(path).outputs))]
+
+
+def arena_overhead(name, folder):
+    """The arena's size over the most bytes that are alive at once."""
+    session = session_of(qconv.load(quantized_network(name, folder)))
+    plan = session.executable(fit(session.source, sample_images(1, 224)), "native").plan
+    return plan.arena_bytes / plan.live_bytes
+
+
+def scaling(name, folder, rounds):
+    """How many times as long ten times the batch takes, and ten times the pixels."""
+    batch = qconv.load(quantized_network(name, folder, symbolic_batch=True), threads=1)
+    large = qconv.load(quantized_network(name, folder, size=708), threads=1)
+    runs = {"one": (batch, 1, 224), "batch": (batch, 10, 224), "pixels": (large, 1, 708)}
+    seconds = race({key: partial(model.run, sample_images(*shape)) for key, (model, *shape) in runs.items()}, rounds)
+    return seconds["batch"] / seconds["one"], seconds["pixels"] / seconds["one"]
