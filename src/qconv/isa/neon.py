@@ -27,7 +27,7 @@ class Neon(Isa):
     @property
     def word_dot(self) -> Dot:
         # One product to a lane is a single widening multiply-add.
-        return Dot(I16, I16, 1, lambda f, *operands: portable_dot(*operands))
+        return Dot(I16, I16, 1, lambda f, *operands: f.settle(portable_dot(*operands)), spare_registers=1)
 
     def round_to_int(self, f: Function, x: Value) -> Value:
         return f.intrinsic(_FCVTNS, Type(I32, 4), x)
