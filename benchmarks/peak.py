@@ -1,20 +1,24 @@
-"""This core's peak: the exact dot product that qconv uses here, with nothing else in the loop."""
+"""This core's peak: its fastest 8-bit dot product, saturating or not, with nothing else in the loop."""
 
-import ctypes
 from dataclasses import dataclass
 
 from qconv.isa import chosen_isa
 from qconv.kernels.base import Kernel, Routine, Target
+from qconv.runtime.memory import table
 from qconv.runtime.routines import SIGNATURE, load_routines
 from qconv.vector import I32
 
 _SUMS, _ROUNDS = 12, 100_000
 
 
+def _fastest_dot(isa):
+    return isa.matrix_dot or isa.clipping_dot or isa.word_dot
+
+
 @dataclass(frozen=True)
 class _Peak(Kernel):
     def emit(self, k):
-        dot, memory = k.isa.matrix_dot or k.isa.word_dot, k.f.table
+        dot, memory = _fastest_dot(k.isa), k.f.table
         w = memory.view(dot.weight).load(k.isa.vector_bytes * 8 // dot.weight.bits if dot.depth > 1 else k.isa.lanes)
         sums = [(memory.view(I32) + index).load(k.isa.lanes) for index in range(_SUMS)]
         for _ in k.f.range(0, k.f.index, 1, sums):
@@ -32,6 +36,6 @@ def peak_loop():
     isa = chosen_isa()
     routine = Routine(_Peak(), Target(isa.name))
     library, addresses = load_routines((routine,))
-    function, memory = SIGNATURE(addresses[routine]), (ctypes.c_int64 * 64)()
-    macs = _ROUNDS * _SUMS * isa.lanes * (isa.matrix_dot or isa.word_dot).depth
+    function, memory = SIGNATURE(addresses[routine]), table([0] * 64)
+    macs = _ROUNDS * _SUMS * isa.lanes * _fastest_dot(isa).depth
     return lambda _keep=library: function(memory, _ROUNDS), macs

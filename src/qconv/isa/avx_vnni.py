@@ -21,4 +21,4 @@ class AvxVnni(Avx2):
 
     @property
     def byte_dot(self) -> Dot:
-        return Dot(U8, I8, 4, lambda f, *operands: self.instruction(f, "pdpbusd", *operands))
+        return Dot(U8, I8, 4, lambda f, *operands: f.settle(self.instruction(f, "pdpbusd", *operands)))

@@ -13,4 +13,6 @@ class NeonDot(Neon):
 
     @property
     def byte_dot(self) -> Dot:
-        return Dot(I8, I8, 4, lambda f, *operands: f.settle(f.intrinsic(_SDOT, Type(I32, 4), *operands)), spare_registers=1)
+        return Dot(
+            I8, I8, 4, lambda f, *operands: f.settle(f.intrinsic(_SDOT, Type(I32, 4), *operands)), spare_registers=1
+        )

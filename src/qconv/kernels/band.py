@@ -15,7 +15,7 @@ from qconv.kernels.base import Context, ceil_div, cover, dot_product
 from qconv.vector import I8, U8, Element, Index, Pointer, Value, minimum
 
 _ALIASING_BYTES = 2048
-_SLACK = 128
+_SLACK = 64
 _Count = TypeVar("_Count", int, Index)
 
 
@@ -68,7 +68,8 @@ class Band:
 
     @property
     def nbytes(self) -> int:
-        return (self.window.kernel[0] * self.plane_stride + _SLACK) * self.element.bytes
+        """With room to read a pixel and a vector past the end, where the weights are zero."""
+        return (self.window.kernel[0] * self.plane_stride + self.source.channels + _SLACK) * self.element.bytes
 
     def tap_offsets(self) -> Array:
         """Each tap's place in the copy, relative to the window's first, in the kernel's shape."""
