@@ -5,6 +5,7 @@ import pytest
 
 from qconv.arithmetic.catalog import PROFILES
 from qconv.isa import ISAS
+from qconv.kernels.paired import Paired
 from qconv.kernels.winograd import Winograd
 from qconv.plan.planner import make_plan
 from tests.support.engines import NATIVE_ISAS, assert_engines_agree, target
@@ -65,3 +66,14 @@ def test_winograd_with_inputs_that_maximize_its_transform():
     graph, values = layer(32, 16, 16, x=np.where(np.outer(signs, signs) > 0, 255, 0))
     for isa in NATIVE_ISAS:
         assert_engines_agree(graph, values, target(isa))
+
+
+@pytest.mark.parametrize("x", [255, 0])
+def test_pairs_at_the_edge_of_clipping(x):
+    """255 * 128 fits 16 bits and 255 * 129 does not. A few inputs have no safe partner at all."""
+    rng = np.random.default_rng(0)
+    weights = rng.choice([64, 65, -64, -65, 0], (32, 1, 1, 256), p=[0.3, 0.02, 0.3, 0.02, 0.36])
+    weights[:2, ..., :12] = [[[[127]]], [[[-128]]]]
+    graph, values = layer(256, 32, 6, kernel=1, weights=weights, x=x)
+    assert any(isinstance(step.kernel, Paired) for step in make_plan(graph, graph.outputs, ISAS["avx2"], 1).steps)
+    assert_engines_agree(graph, values, target("avx2"))

@@ -3,7 +3,6 @@
 import pickle
 
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto, helper
 

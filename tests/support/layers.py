@@ -28,7 +28,9 @@ def layer(inputs, outputs, size, kernel=3, stride=1, groups=1, match="onnxruntim
     dtype = UINT8 if g.profile.family == "onnx" else INT8
     (source,) = g.start(((1, inputs, size, size), dtype))
     shape = (outputs, kernel, kernel, inputs // groups)
-    weights = np.broadcast_to(g.rng.integers(-128, 128, shape) if weights is None else weights, shape).astype(INT8)
+    weights = np.broadcast_to(g.rng.normal(0, 40, shape).clip(-128, 127) if weights is None else weights, shape).astype(
+        INT8
+    )
     op = Conv(
         weights=weights,
         weight_zero_points=np.zeros(outputs, np.int64),
@@ -39,7 +41,7 @@ def layer(inputs, outputs, size, kernel=3, stride=1, groups=1, match="onnxruntim
         channels_last=False,
         requantizer=None,
     )
-    scales = g.rng.uniform(0.5, 1, outputs) / (150 * np.sqrt(weights[0].size))
+    scales = g.rng.uniform(0.5, 1, outputs) / (80 * np.sqrt(weights[0].size))
     rescale = {"input_scale": 1, "weight_scales": scales, "output": Quantization.of(1, 20), "output_dtype": dtype}
     op = quantized_conv(g.profile, op, input_dtype=dtype, **rescale) if x is None else op
     graph, _ = g.finish([g.emit(op, source)])

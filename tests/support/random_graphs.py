@@ -17,7 +17,7 @@ from qconv.lower.builder import Builder
 from qconv.lower.conv import integer_conv, quantized_conv
 
 ROUNDINGS = ("half-up", "half-away", "half-even", "floor", "truncate")
-CHANNELS = (1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 31, 32, 33, 48, 64, 70)
+CHANNELS = (1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 31, 32, 33, 48, 64, 70, 130)
 
 
 class RandomGraph:
@@ -109,6 +109,8 @@ class RandomGraph:
         outputs = outputs or groups * (self.pick([1, 1, 1, 2, 3, 9]) if groups > 1 else self.pick(CHANNELS))
         weights = self.values((outputs, *window.kernel, channels // groups), self.pick([INT8, INT8, UINT8]))
         symmetric = 0 if weights.dtype == INT8 else 128
+        if self.chance(0.4):  # like trained weights, whose pairs rarely clip
+            weights = (self.rng.normal(0, 38, weights.shape).clip(-128, 127) + symmetric).astype(weights.dtype)
         weight_zero_points = self.values(self.pick([1, outputs]), weights.dtype) if self.chance(0.25) else symmetric
         typical = math.sqrt(weights[0].size) * 80 * 2.0 ** (8 * x.dtype.itemsize - 1)
         bias = self.values(outputs, INT32) if self.chance(0.08) else self.rng.normal(0, typical / 3, outputs)

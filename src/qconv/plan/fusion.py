@@ -1,5 +1,6 @@
 """Gathers into each convolution the padding before it and the elementwise operators after it."""
 
+import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -31,6 +32,11 @@ def native_formula(graph: Graph, node: Node, lanes: int) -> tuple[Formula, Const
     if not isinstance(node.op, Elementwise) or node.op.has_tail(*inputs):
         return None
     return formula_for(node.op, inputs[0].dtype, lanes)
+
+
+def has_too_many_phases(op: object) -> bool:
+    """A transposed convolution takes a step for each position within its strides, or else the reference engine."""
+    return isinstance(op, TransposedConv) and math.prod(op.window.strides) > 1024
 
 
 def fuse(graph: Graph, wanted: Collection[str], lanes: int) -> list[Fused]:
@@ -70,7 +76,7 @@ def _with_follower(graph: Graph, before: Fused, node: Node, lanes: int) -> Fused
     conv, result = before.node.op, graph.tensors[before.node.output]
     if not isinstance(conv, Conv) or result.dtype not in BYTE_TYPES or before.table:
         return None
-    if not all(graph.tensors[name].size for name in before.node.inputs):
+    if not all(graph.tensors[name].size for name in before.node.inputs) or has_too_many_phases(conv):
         return None
     formula, constants = native_formula(graph, node, lanes) or (None, {})
     merged = replace(before, node=replace(before.node, output=node.output), covers=(*before.covers, node.output))

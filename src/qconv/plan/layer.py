@@ -148,7 +148,21 @@ def layers_of(op: Conv, views: dict[str, View], fused: Fused, zero_point: View |
     window, images = in_three_dimensions(op.window, views)
     op = replace(op, window=window, weights=op.weights.reshape(op.output_channels, *window.kernel, -1))
     for part, part_images in _phases(op, images) if isinstance(op, TransposedConv) else [(op, images)]:
-        yield Layer(*_simplified(part, part_images), fused, zero_point)
+        yield Layer(*_simplified(_without_idle_taps(part, part_images), part_images), fused, zero_point)
+
+
+def _without_idle_taps(op: Conv, images: dict[str, View]) -> Conv:
+    """Under a wide dilation the outer taps may see nothing but padding, which a band would still have to hold."""
+    window, kept, before = op.window, [], []
+    for axis, (size, outputs) in enumerate(zip(images["input"].shape[1:4], images["output"].shape[1:4], strict=True)):
+        dilation, pad, count = window.dilations[axis], window.before[axis], window.kernel[axis]
+        first = min(max(-(((outputs - 1) * window.strides[axis] - pad) // dilation), 0), count - 1)
+        kept.append(slice(first, max(min(-((-pad - size) // dilation), count), first + 1)))
+        before.append(pad - first * dilation)
+    weights = op.weights[:, *kept]
+    if op.clipped_pairs:  # padding takes part in the pairs
+        return op
+    return replace(op, weights=weights, window=replace(window, kernel=weights.shape[1:4], before=tuple(before)))
 
 
 def _phases(op: Conv, images: dict[str, View]) -> Iterator[tuple[Conv, dict[str, View]]]:

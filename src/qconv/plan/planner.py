@@ -20,7 +20,7 @@ from qconv.kernels.formulas import Formula
 from qconv.plan.arena import with_arena
 from qconv.plan.dense import dense_step
 from qconv.plan.depthwise import depthwise_step
-from qconv.plan.fusion import Fused, fuse, native_formula
+from qconv.plan.fusion import Fused, fuse, has_too_many_phases, native_formula
 from qconv.plan.layer import Layer, as_rows, layers_of
 from qconv.plan.mapping import copy_step, map_step
 from qconv.plan.paired import paired_step
@@ -69,7 +69,7 @@ class _Planner:
             self.storage.allocate(node.output, plain_order(len(output.shape)))
         elif isinstance(op, Concat):
             self._concat(node, op)
-        elif not all(tensor.size for tensor in inputs):
+        elif not all(tensor.size for tensor in inputs) or has_too_many_phases(op):
             self._reference(node)
         elif isinstance(op, Conv):
             self._conv(group, op)

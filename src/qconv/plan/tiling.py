@@ -75,9 +75,9 @@ def band_heights(rows: int, row_bytes: int, threads: int) -> Iterator[int]:
 
 def elapsed(total: float, tasks: int, threads: int) -> float:
     """The cost as the slowest thread sees it. Threads are never quite even, so small tasks finish closer together."""
-    total += tasks * _TASK_COST
     if threads == 1 or tasks == 1:
-        return total
+        return total + tasks * _TASK_COST
+    total += tasks * 5 * _TASK_COST
     return (ceil_div(tasks, threads) + 0.2) * total / tasks + _SHARING_COST
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from qconv.kernels.base import Context, Kernel
-from qconv.vector import I64, U8, Function, Index, Pointer, Value
+from qconv.vector import I64, U8, Function, Index, Pointer, Value, select
 
 MOST_OPERANDS = 32
 _SPINS_PER_YIELD = 256
@@ -29,7 +29,10 @@ class Job(IntEnum):
     TICKET_ROWS = 21
     SLOTS = 22
     YIELD = 23
-    SIZE = 24
+    TAKEN = 24
+    """A flag for each ticket row."""
+    THREADS = 25
+    SIZE = 32
 
 
 class StepRow(IntEnum):
@@ -46,7 +49,8 @@ class TicketRow(IntEnum):
     FIRST_TASK = 1
     END_TASK = 2
     TICKETS_BEFORE_STEP = 3
-    SIZE = 4
+    TICKETS_IN_STEP = 4
+    SIZE = 5
 
 
 class SlotRow(IntEnum):
@@ -69,6 +73,9 @@ class Driver(Kernel):
         left, done = job + Job.TICKETS_LEFT, job + Job.TICKETS_DONE
         is_caller = f.index.equals(0)
         with f.when(is_caller):
+            with f.when(_field(job, Job.BY_SAMPLE).equals(0)):
+                for ticket in f.range(0, _field(job, Job.TICKETS)):
+                    (job.load_pointer(Job.TAKEN, I64) + ticket).store(f.scalar(0))
             done.store_release(f.scalar(0))
             left.store_release(_field(job, Job.TICKETS))
         # A worker lingers for a moment, because waking it for the next call would take longer.
@@ -97,7 +104,8 @@ class Driver(Kernel):
                 step = steps + index * StepRow.SIZE
                 _run_tasks(f, step, sample + ticket, 0, _field(step, StepRow.TASKS))
         with f.when(by_sample ^ 1):
-            row = job.load_pointer(Job.TICKET_ROWS, I64) + ticket * TicketRow.SIZE
+            rows = job.load_pointer(Job.TICKET_ROWS, I64)
+            row = rows + _take_nearest(f, rows + ticket * TicketRow.SIZE) * TicketRow.SIZE
             self._wait(k, _field(row, TicketRow.TICKETS_BEFORE_STEP))
             step = steps + _field(row, TicketRow.STEP) * StepRow.SIZE
             _run_tasks(f, step, sample, _field(row, TicketRow.FIRST_TASK), _field(row, TicketRow.END_TASK))
@@ -119,6 +127,22 @@ class Driver(Kernel):
 
     def describe(self) -> str:
         return "driver"
+
+
+def _take_nearest(f: Function, row: Pointer) -> Value:
+    """A ticket is good for any row of its step. Each thread starts from its own share, which its cache still holds."""
+    first, count = _field(row, TicketRow.TICKETS_BEFORE_STEP), _field(row, TicketRow.TICKETS_IN_STEP)
+    start = count * f.index // _field(f.table, Job.THREADS)
+    # Odd threads walk their share backwards, so that two neighbours meet wherever their speeds decide.
+    backwards = (f.index & 1).equals(1)
+    step = select(backwards, count - 1, 1)
+    end = count * (f.index + 1) // _field(f.table, Job.THREADS)
+    place = [select(backwards, end + step, start) % count]
+    with f.loop(place) as repeat_if:
+        found, flag = first + place[0], f.table.load_pointer(Job.TAKEN, I64) + (first + place[0])
+        place[0] = (place[0] + step) % count
+        repeat_if(flag.fetch_add(1) > 0)
+    return found
 
 
 def _run_tasks(f: Function, step: Pointer, sample: Value, first: Index, end: Value) -> None:

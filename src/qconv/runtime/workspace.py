@@ -76,13 +76,15 @@ class Stretch:
         tickets = _tickets(steps, workspace.threads)
         alone = len(tickets) == len(steps) and not workspace.by_sample
         self._helpers, self._by_sample = 0 if alone else workspace.threads - 1, alone or workspace.by_sample
-        self._tickets = memory.table(tickets)
+        self._tickets, self._taken = memory.table(tickets), memory.table([0] * len(tickets))
         fields: dict[int, int] = {
             Job.TICKETS: len(tickets),
             Job.BY_SAMPLE: self._by_sample,
             Job.STEPS: addressof(self._steps),
             Job.STEP_COUNT: len(steps),
             Job.TICKET_ROWS: addressof(self._tickets),
+            Job.TAKEN: addressof(self._taken),
+            Job.THREADS: workspace.threads,
             Job.SLOTS: addressof(workspace.slots),
             Job.YIELD: workers.yield_address(),
         }
@@ -102,10 +104,12 @@ class Stretch:
         self._drive(self._address, worker)
 
 
-def _tickets(steps: Sequence[KernelStep], threads: int) -> list[tuple[int, int, int, int]]:
+def _tickets(steps: Sequence[KernelStep], threads: int) -> list[tuple[int, ...]]:
     """Rows as `TicketRow` has them. A small step is one ticket, and so stays on one thread."""
-    rows: list[tuple[int, int, int, int]] = []
+    rows: list[tuple[int, ...]] = []
     for index, step in enumerate(steps):
-        count, before = min(step.tasks, task_count(step.work, threads, per_thread=16)), len(rows)
-        rows += [(index, step.tasks * at // count, step.tasks * (at + 1) // count, before) for at in range(count)]
+        count, before = min(step.tasks, task_count(step.work, threads, per_thread=4)), len(rows)
+        rows += [
+            (index, step.tasks * at // count, step.tasks * (at + 1) // count, before, count) for at in range(count)
+        ]
     return rows
