@@ -76,6 +76,13 @@ class Session:
             lowered = self._lower_for(feeds)
         graph, executable = lowered.graph, self._prepared(lowered, engine, traced)
         arrays = [x for name, x in zip(self.source.inputs, feeds.arrays, strict=True) if name in graph.inputs]
+        if feeds.samples is not None:
+            copied = (name for name, x in zip(graph.inputs, arrays, strict=True) if not x.flags.c_contiguous)
+            for name in (*copied, *_wanted(graph, traced)):
+                tensor = graph.tensors[name]
+                self.limits.check(
+                    "tensor_bytes", feeds.samples * tensor.nbytes, f"bytes of {feeds.samples} of {name!r}"
+                )
         if feeds.samples is None:
             results = executable.run(arrays)
             if (

@@ -32,3 +32,17 @@ class Graph:
         """The inputs, computed tensors and outputs that the file has names for, in order."""
         computed = (node.output for node in self.nodes if not self.tensors[node.output].internal)
         return tuple(dict.fromkeys((*self.inputs, *computed, *self.outputs)))
+
+    def last_readers(self) -> dict[str, Node]:
+        return {name: node for node in self.nodes for name in node.inputs}
+
+    def live_bytes(self) -> int:
+        """The most that computed tensors take at once when the nodes run in order."""
+        last_readers, live, most = self.last_readers(), dict[str, int](), 0
+        for node in self.nodes:
+            live[node.output] = self.tensors[node.output].nbytes
+            most = max(most, sum(live.values()))
+            for name in node.inputs:
+                if last_readers[name] is node:
+                    live.pop(name, None)
+        return most

@@ -24,7 +24,7 @@ def run_op(op: Op, *inputs: Array) -> Array:
 def run_graph(graph: Graph, feeds: Mapping[str, Array], wanted: Sequence[str]) -> list[Array]:
     """The `wanted` tensors, each a new array."""
     values = {name: tensor.data for name, tensor in graph.tensors.items() if tensor.data is not None} | dict(feeds)
-    last_reader = {name: node for node in graph.nodes for name in node.inputs}
+    last_reader = graph.last_readers()
     kept = set(wanted)
     for node in graph.nodes:
         values[node.output] = run_op(node.op, *(values[name] for name in node.inputs))

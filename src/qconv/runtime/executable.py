@@ -66,6 +66,7 @@ class ReferenceExecutable:
 def prepare(graph: Graph, wanted: Sequence[str], engine: str, threads: int, limits: Limits) -> Executable:
     if engine == "native" and _native_is_available():
         return NativeExecutable(graph, wanted, Target(chosen_isa().name), threads, limits)
+    limits.check("arena_bytes", graph.live_bytes(), "bytes of working memory")
     return ReferenceExecutable(graph, wanted)
 
 

@@ -1,0 +1,158 @@
+"""Threads, forks, signals and exits."""
+
+import gc
+import signal
+import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import pytest
+
+import qconv
+from tests.support.processes import chain, finish, run, start
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, signals or /proc")
+
+
+@pytest.fixture(scope="module")
+def case():
+    content, x = chain(2, size=48, channels=48), np.random.default_rng(0).integers(-128, 128, (11, 48, 48, 48), np.int8)
+    return content, x, qconv.load(content, engine="reference").run(x)[0]
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 7])
+def test_results_do_not_depend_on_the_thread_count(case, threads):
+    content, x, expected = case
+    model = qconv.load(content, threads=threads)
+    for count in (0, 1, 2, 11):
+        np.testing.assert_array_equal(model.run(x[:count])[0], expected[:count], strict=True)
+
+
+def test_eight_threads_on_one_model(case):
+    content, x, expected = case
+    model = qconv.load(content, threads=3)
+    parts = [slice(index % 11, index % 11 + 1 + index % 4) for index in range(200)]
+    with ThreadPoolExecutor(8) as pool:
+        for part, (y,) in zip(parts, pool.map(lambda part: model.run(x[part]), parts), strict=True):
+            np.testing.assert_array_equal(y, expected[part])
+
+
+@pytest.mark.parametrize("engine", ["native", "reference"])
+def test_returned_arrays_belong_to_the_caller(case, engine):
+    content, x, expected = case
+    model, first = qconv.load(content, engine=engine), x[:1].copy()
+    (y,), traced = model.run(first), model.trace(first)
+    for array in traced.values():
+        array[...] = 0
+    model.run(x[1:2])
+    del model
+    gc.collect()
+    np.testing.assert_array_equal(y, expected[:1])
+    np.testing.assert_array_equal(first, x[:1])
+
+
+def test_spawn(case):
+    content, x, expected = case
+    model = qconv.load(content)
+    model.run(x[:1])
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        np.testing.assert_array_equal(pool.submit(model.run, x).result()[0], expected)
+
+
+@linux_only
+def test_the_default_thread_count_respects_affinity():
+    run("""
+        import threading
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        check(qconv.load(content))
+        assert threading.active_count() == 1
+    """)
+
+
+@linux_only
+def test_fork_after_load_and_during_a_compilation(tmp_path):
+    script = """
+        import threading, warnings
+        from qconv.native import llvm
+        warnings.simplefilter("ignore", DeprecationWarning)  # Python's own, about forking with threads
+        model = qconv.load(content, threads=2)
+        check(model)
+        compiling, emit = threading.Event(), llvm._target_machine
+        llvm._target_machine = lambda machine: compiling.set() or emit(machine)
+        thread = threading.Thread(target=lambda: check(qconv.load(content, "litert-reference", threads=1)))
+        thread.start()
+        assert compiling.wait(60)
+        if (child := os.fork()) == 0:
+            check(model)
+            assert threading.active_count() == 2
+            check(qconv.load(content, threads=5))
+            sys.exit()
+        assert os.waitpid(child, 0)[1] == 0
+        thread.join()
+        check(model)
+    """
+    run(script, QCONV_CACHE_DIR=str(tmp_path))
+
+
+@linux_only
+def test_ctrl_c_stops_a_long_batch_and_leaves_the_model_usable():
+    process = start("""
+        from qconv.runtime.workspace import Stretch
+        model, done, run = qconv.load(content, threads=2), [], Stretch.run
+        def counted(self, first=0, samples=1):
+            if first == 0 and samples > 1:
+                print("running", flush=True)
+            done.append(samples)
+            run(self, first, samples)
+        Stretch.run = counted
+        try:
+            model.run(np.zeros((8000, 48, 48, 48), np.int8))
+        except KeyboardInterrupt:
+            print("interrupted" if sum(done) < 8000 else "too late")
+        check(model)
+    """)
+    assert process.stdout.readline() == "running\n"
+    process.send_signal(signal.SIGINT)
+    assert finish(process) == "interrupted\n"
+
+
+def test_exit_with_workers_and_a_caller_still_running():
+    run("""
+        import threading
+        model = qconv.load(content, threads=4)
+        check(model)
+        def forever():
+            while True:
+                model.run(x)
+        threading.Thread(target=forever, daemon=True).start()
+        check(model)
+    """)
+
+
+@linux_only
+def test_idle_workers_sleep():
+    run("""
+        import threading, time
+        check(qconv.load(content, threads=3))
+        def states():
+            stats = (open(f"/proc/self/task/{t.native_id}/stat").read() for t in threading.enumerate()[1:])
+            return [stat.rpartition(")")[2].split()[0] for stat in stats]
+        while states() != ["S", "S"]:
+            time.sleep(0.01)
+    """)
+
+
+@linux_only
+def test_a_thousand_loads_do_not_grow():
+    run("""
+        from qconv.runtime import routines
+        small = chain(1)
+        def sizes(loads):
+            for _ in range(loads):
+                routines.load_routines.cache_clear()
+                qconv.load(small, threads=3).run(x[:, :4, :4, :8].repeat(3, axis=0))
+            return int(open("/proc/self/statm").read().split()[1]) * 4096, len(os.listdir("/proc/self/task"))
+        (memory, threads), (later_memory, later_threads) = sizes(100), sizes(1000)
+        assert later_threads == threads and later_memory - memory < 2**22, (memory, later_memory)
+    """)
