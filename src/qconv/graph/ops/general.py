@@ -1,6 +1,8 @@
 """Light operators on any type, which both model families share and the reference engine runs."""
 
+import math
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -9,6 +11,8 @@ from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_axes, expect_dtype
 from qconv.graph.ops.elementwise import Elementwise
 from qconv.graph.tensor import INT32, INT64, Tensor
+
+SumOrder: TypeAlias = Literal["numpy", "in-order", "four-lanes", "aligned-lanes"]
 
 
 @dataclass(frozen=True)
@@ -64,3 +68,24 @@ class ArgMax(Op):
 
     def keeps_samples_apart(self, *inputs: Tensor) -> bool:
         return self.axis > 0
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """NumPy's reduction of this name. Only a sum has an `order`."""
+
+    function: Literal["sum", "prod", "max", "min"]
+    axes: tuple[int, ...]
+    keep_axes: bool
+    order: SumOrder = "numpy"
+
+    def result(self, *inputs: Tensor) -> Result:
+        (x,) = inputs
+        expect_axes(x, *self.axes)
+        if not all(x.shape[axis] for axis in self.axes):
+            raise InvalidValueError(f"{x.name!r}: expected values along axes {self.axes}, got shape {x.shape}")
+        kept = (axis for axis in range(len(x.shape)) if self.keep_axes or axis not in self.axes)
+        return tuple(1 if axis in self.axes else x.shape[axis] for axis in kept), x.dtype
+
+    def keeps_samples_apart(self, *inputs: Tensor) -> bool:
+        return 0 not in self.axes and (self.order != "aligned-lanes" or math.prod(inputs[0].shape[1:]) % 4 == 0)

@@ -1,6 +1,5 @@
 """Operators that only ONNX files have: the float arithmetic that quantizers leave, and dynamic quantization."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -11,6 +10,7 @@ from qconv.arithmetic.rounding import Array, DType
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_axes, expect_dtype
 from qconv.graph.ops.elementwise import Elementwise
+from qconv.graph.ops.general import Reduce
 from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT32, Quantization, Shape, Tensor
 from qconv.graph.window import Window
 
@@ -18,7 +18,6 @@ BOOL = np.dtype(np.bool_)
 FLOAT_TYPES = (np.dtype(np.float16), FLOAT32, np.dtype(np.float64))
 
 CurveName: TypeAlias = Literal["erf", "logistic", "rational-logistic", "rational-tanh"]
-SumOrder: TypeAlias = Literal["numpy", "in-order", "four-lanes", "aligned-lanes"]
 
 
 @dataclass(frozen=True)
@@ -61,27 +60,6 @@ class Expand(Op):
     def result(self, *inputs: Tensor) -> Result:
         (x,) = inputs
         return broadcast_shape(x, Tensor("", self.shape, x.dtype)), x.dtype
-
-
-@dataclass(frozen=True)
-class Reduce(Op):
-    """NumPy's reduction of this name. Only a sum has an `order`."""
-
-    function: Literal["sum", "prod", "max", "min"]
-    axes: tuple[int, ...]
-    keep_axes: bool
-    order: SumOrder = "numpy"
-
-    def result(self, *inputs: Tensor) -> Result:
-        (x,) = inputs
-        expect_axes(x, *self.axes)
-        if not all(x.shape[axis] for axis in self.axes):
-            raise InvalidValueError(f"{x.name!r}: expected values along axes {self.axes}, got shape {x.shape}")
-        kept = (axis for axis in range(len(x.shape)) if self.keep_axes or axis not in self.axes)
-        return tuple(1 if axis in self.axes else x.shape[axis] for axis in kept), x.dtype
-
-    def keeps_samples_apart(self, *inputs: Tensor) -> bool:
-        return 0 not in self.axes and (self.order != "aligned-lanes" or math.prod(inputs[0].shape[1:]) % 4 == 0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

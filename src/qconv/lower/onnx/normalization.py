@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from qconv.errors import InvalidValueError
+from qconv.graph.ops.general import Reduce
 from qconv.graph.ops.movement import Reshape, Transpose
-from qconv.graph.ops.onnx_only import Reduce, WindowSum
+from qconv.graph.ops.onnx_only import WindowSum
 from qconv.graph.ops.reduction import DividedSoftmax
 from qconv.graph.source import SourceNode
 from qconv.graph.tensor import Tensor

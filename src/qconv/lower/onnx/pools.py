@@ -9,7 +9,8 @@ from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import FLOAT
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import split_layout
-from qconv.graph.ops.onnx_only import Reduce, WindowSum
+from qconv.graph.ops.general import Reduce
+from qconv.graph.ops.onnx_only import WindowSum
 from qconv.graph.ops.reduction import FloatAveragePool, MaxPool, Sum
 from qconv.graph.source import SourceNode
 from qconv.graph.tensor import Shape

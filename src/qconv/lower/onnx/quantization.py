@@ -4,9 +4,9 @@ import numpy as np
 
 from qconv.arithmetic.rounding import DType
 from qconv.graph.ops.base import expect_dtype
-from qconv.graph.ops.general import Cast
+from qconv.graph.ops.general import Cast, Reduce
 from qconv.graph.ops.movement import Reshape
-from qconv.graph.ops.onnx_only import Compare, Reduce, Where
+from qconv.graph.ops.onnx_only import Compare, Where
 from qconv.graph.source import SourceNode
 from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT16, INT32, UINT8, Quantization, Tensor
 from qconv.lower.onnx.call import MICROSOFT, Call, has_attribute, operator

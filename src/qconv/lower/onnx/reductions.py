@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.graph.ops.general import ArgMax
+from qconv.graph.ops.general import ArgMax, Reduce, SumOrder
 from qconv.graph.ops.movement import Reshape, Slice
-from qconv.graph.ops.onnx_only import FloatMean, Reduce, SumOrder
+from qconv.graph.ops.onnx_only import FloatMean
 from qconv.graph.tensor import FLOAT32, INT64, Tensor
 from qconv.lower.onnx.call import Call, operator, positive_axes
 from qconv.lower.onnx.context import Step, Target, Value

@@ -9,8 +9,7 @@ from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE, FLOAT, Rescale
 from qconv.arithmetic.rounding import Array, round_float, saturate, type_range
 from qconv.graph.ops.elementwise import Quantize
-from qconv.graph.ops.general import Cast, Ufunc
-from qconv.graph.ops.onnx_only import Reduce
+from qconv.graph.ops.general import Cast, Reduce, Ufunc
 from qconv.graph.ops.reduction import Sum
 from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT32, INT64, Quantization
 from qconv.lower.tflite.reduction import plain_reduce, reduced_axes

@@ -8,8 +8,7 @@ import numpy as np
 
 from qconv.errors import UnsupportedError
 from qconv.graph.ops.base import expect_dtype
-from qconv.graph.ops.general import ArgMax, Ufunc
-from qconv.graph.ops.onnx_only import Reduce
+from qconv.graph.ops.general import ArgMax, Reduce, Ufunc
 from qconv.graph.ops.reduction import AveragePool, MaxPool
 from qconv.graph.ops.tflite_only import FloatActivation, L2Normalization, PlainAveragePool
 from qconv.graph.tensor import FLOAT32, INT32, INT64, Shape
