@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array, type_range
+from qconv.arithmetic.rounding import Array, Rounding, type_range
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.graph.ops.elementwise import Quantize
 from qconv.graph.source import SourceGraph, SourceTensor
@@ -85,8 +85,8 @@ def _typed(tensor: SourceTensor, value: Any, source: SourceGraph) -> Array:
         with np.errstate(over="ignore"):
             return x.astype(tensor.dtype, copy=False)
     if x.dtype.kind == "f" and tensor.quantization and tensor.dtype.kind in "iu":
-        rounding = "half-even" if source.family == "onnx" else "half-away"
-        quantize = Quantize(quantization=tensor.quantization, dtype=tensor.dtype, rounding=rounding)  # type: ignore[arg-type]
+        rounding: Rounding = "half-even" if source.family == "onnx" else "half-away"
+        quantize = Quantize(quantization=tensor.quantization, dtype=tensor.dtype, rounding=rounding)
         with np.errstate(over="ignore"):
             return run_op(quantize, x.astype(np.float32))
     # Python's integers arrive as int64. Any narrower type is the caller's choice, and a wrong one is a mistake.

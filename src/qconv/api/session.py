@@ -11,6 +11,7 @@ from qconv.api.recent import Recent
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.rounding import Array, DType
 from qconv.errors import InvalidValueError, QConvError
+from qconv.graph.batching import is_batch_of
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph
 from qconv.graph.source import SourceGraph
@@ -136,7 +137,7 @@ class Session:
                     not self._parameters
                     and all(feeds.shapes)
                     and single != feeds.shapes
-                    and _is_batch_of(lowered.graph, self._lower(single, {}).graph)
+                    and is_batch_of(lowered.graph, self._lower(single, {}).graph)
                 )
             except QConvError:
                 lowered.splits_into_samples = False
@@ -145,22 +146,3 @@ class Session:
 
 def _wanted(graph: Graph, traced: bool) -> tuple[str, ...]:
     return graph.traced if traced else tuple(dict.fromkeys(graph.outputs))
-
-
-def _is_batch_of(batch: Graph, single: Graph) -> bool:
-    """Whether `batch` does nothing but what `single` does, for each index of its first axis."""
-    count = batch.tensors[batch.inputs[0]].shape[:1]
-    if batch.tensors.keys() != single.tensors.keys() or any(batch.tensors[n].data is not None for n in batch.outputs):
-        return False
-    for name, many in batch.tensors.items():
-        one = single.tensors[name]
-        if many.data is not None:
-            if one.data is None or not np.array_equal(many.data, one.data):
-                return False
-        elif many.shape[:1] != count or one.shape != (1, *many.shape[1:]):
-            return False
-    return all(
-        node.op.keeps_samples_apart(*(graph.tensors[name] for name in node.inputs))
-        for graph in (batch, single)
-        for node in graph.nodes
-    ) and all(a.inputs == b.inputs for a, b in zip(batch.nodes, single.nodes, strict=True))

@@ -21,8 +21,10 @@ from qconv.plan.arena import with_arena
 from qconv.plan.dense import dense_step
 from qconv.plan.depthwise import depthwise_step
 from qconv.plan.fusion import Fused, fuse, has_too_many_phases, native_formula
-from qconv.plan.layer import Layer, as_rows, layers_of
+from qconv.plan.images import as_rows
+from qconv.plan.layer import Layer
 from qconv.plan.mapping import copy_step, map_step
+from qconv.plan.normal_form import layers_of
 from qconv.plan.paired import paired_step
 from qconv.plan.reductions import float_mean_step, has_kernel, pool_step, softmax_step, sum_step
 from qconv.plan.resizing import bilinear_step, repeats_of

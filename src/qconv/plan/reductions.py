@@ -26,7 +26,7 @@ from qconv.kernels.narrowing import Limit
 from qconv.kernels.pooling import Average, FloatAverage, Maximum, RescaledSum
 from qconv.kernels.rescaling import Rescaling
 from qconv.kernels.softmax import FloatSoftmax, IntegerSoftmax
-from qconv.plan.layer import image_of, in_three_dimensions
+from qconv.plan.images import image_of, in_three_dimensions
 from qconv.plan.steps import KernelStep
 from qconv.plan.views import View
 from qconv.vector import element_of

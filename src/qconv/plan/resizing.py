@@ -6,7 +6,7 @@ from qconv.arithmetic.rounding import Array
 from qconv.graph.ops.tflite_only import Bilinear, FixedPointBilinear, FloatBilinear
 from qconv.graph.window import Window
 from qconv.kernels.bilinear import Resize
-from qconv.plan.layer import image_of, in_three_dimensions
+from qconv.plan.images import image_of, in_three_dimensions
 from qconv.plan.steps import KernelStep
 from qconv.plan.views import View
 

@@ -5,6 +5,7 @@ import ctypes
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -26,10 +27,10 @@ class _Worker:
             with suppress(RuntimeError):  # another caller woke it first
                 self._asleep.release()
 
-    def stop(self) -> None:
+    def stop(self) -> threading.Thread:
         self._stopping = True
         self.offer(None)
-        self._thread.join()
+        return self._thread
 
     def _work(self) -> None:
         while self._asleep.acquire() and not self._stopping:
@@ -67,10 +68,12 @@ def yield_address() -> int:
 
 @atexit.register
 def _stop_workers() -> None:
-    # They must leave native code before it is unmapped. Keeping the lock stops any more from starting.
+    # Keeping the lock stops any more from starting.
     _hiring.acquire(timeout=1)
-    while _workers:
-        _workers.popitem()[1].stop()
+    deadline = time.monotonic() + 0.1
+    # A daemon thread may keep a worker busy for ever. That is safe to leave: it holds all that it uses.
+    for thread in [worker.stop() for worker in list(_workers.values())]:
+        thread.join(max(deadline - time.monotonic(), 0))
 
 
 def _forget_workers() -> None:

@@ -1,0 +1,46 @@
+"""The README and the pages on the Python interface say what the code does."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import qconv
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def command(line):
+    return subprocess.run([sys.executable, "-m", *shlex.split(line)], cwd=ROOT, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/arithmetic.md"])
+def test_python_examples_run(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    assert blocks(page, "python")
+    for code in blocks(page, "python"):
+        exec(code, {})
+
+
+def test_the_readme_commands():
+    assert command(re.search(r"qconv run[^#]*", blocks("README.md", "sh")[0])[0]).returncode == 0
+    line, shown = blocks("README.md", "console")[0].split("\n", 1)
+    assert shown.removesuffix("...\n") in command(line.removeprefix("$ ")).stdout
+
+
+def test_every_public_name_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    assert [name for name in qconv.__all__ if not re.search(rf"`(qconv\.)?{name}\b", text)] == []
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
