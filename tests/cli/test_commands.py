@@ -129,3 +129,19 @@ def test_hostile_names_stay_text(tmp_path):
     assert error_of("run", path, saved(tmp_path / "bad.npy", np.int8([1, 2, 3]))).isprintable()
     assert json_of("run", path, x, "-o", tmp_path / "y.npz")["outputs"][0]["name"] == HOSTILE
     assert list(np.load(tmp_path / "y.npz")) == [HOSTILE]
+
+
+def test_an_output_shape_that_is_an_input_is_taken_from_the_file(tmp_path):
+    model = ModelBuilder()
+    shape, x = model.input((4,), np.int32), model.input((1, 3, 3, 2), np.int8, 1)
+    weights = model.constant(np.ones((5, 2, 2, 2), np.int8), 1)
+    model.op("TRANSPOSE_CONV", [shape, weights, x], (1, 6, 6, 5), None, 8, stride_h=2, stride_w=2)
+    (layer,) = json_of("inspect", saved(tmp_path / "m.tflite", model.build()))["layers"]
+    assert layer["shape"] == [1, 6, 6, 5]
+
+
+@pytest.mark.parametrize(("command", "option"), [("diff", "--html"), ("identify", "--probe")])
+def test_no_result_is_written_over_a_dump(command, option, tmp_path):
+    dump = saved(tmp_path / "dump.bin", bytes(10))
+    assert "would be lost" in error_of(command, TFLITE, DIGIT, "--observed", dump, option, dump)
+    assert dump.read_bytes() == bytes(10)

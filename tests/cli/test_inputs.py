@@ -7,7 +7,8 @@ import pytest
 from onnx import helper
 
 import qconv
-from qconv.analysis.inputs import read_input, read_labels
+from qconv.analysis.class_names import names_for, read_labels
+from qconv.analysis.inputs import read_input
 from tests.cli.support import onnx_model, onnx_quantizer, reshaping_model, saved
 
 X = np.arange(-12, 12, dtype=np.int8).reshape(1, 2, 4, 3)
@@ -63,6 +64,28 @@ def test_raw_bytes_are_read_even_if_they_start_like_an_image(start, model, tmp_p
     assert result_of(saved(tmp_path / "x.bin", content), model) == [np.frombuffer(content, np.int8).tolist()]
 
 
+@pytest.mark.parametrize("samples", [2, 4, 8])
+def test_raw_bytes_may_hold_several_samples(samples, model, tmp_path):
+    stack = np.random.default_rng(0).integers(-128, 128, (samples, X.size), np.int8)
+    assert result_of(saved(tmp_path / "x.bin", stack.tobytes()), model) == stack.tolist()
+
+
+def test_raw_float64_is_told_from_two_float32_samples(tmp_path):
+    model, x = qconv.load(onnx_quantizer([1, 4], 1, np.uint8(0))), np.arange(1.0, 9).reshape(2, 4)
+    assert result_of(saved(tmp_path / "x.bin", x.astype("<f4").tobytes()), model) == x.tolist()
+    for sample in (x[0], x[0] / 7):
+        with pytest.raises(qconv.QConvError, match="look like float64"):
+            result_of(saved(tmp_path / "x.bin", sample.tobytes()), model)
+
+
+def test_a_background_class_may_be_on_one_side_only():
+    imagenet = [f"class {index}" for index in range(1000)]
+    assert names_for(["__background__", "cat", "dog"], 2) == ["cat", "dog"]
+    assert names_for(["background", "cat", "dog"], 3) == ["background", "cat", "dog"]
+    assert names_for(imagenet, 1001) == ["background", *imagenet]
+    assert names_for(["cat", "dog"], 3) is None and names_for(["owl", "cat", "dog"], 2) is None
+
+
 def test_raw_bytes_settle_one_open_size(tmp_path):
     model = qconv.load(onnx_quantizer(["N", 2], 1, np.uint8(0)))
     path = saved(tmp_path / "x.bin", np.arange(6, dtype="<f4").tobytes())
@@ -73,7 +96,9 @@ def test_raw_bytes_settle_one_open_size(tmp_path):
     ("name", "content", "cause"),
     [
         ("x.bin", b"", "empty"),
-        ("x.bin", X.astype(np.float32).tobytes(), "24 raw bytes .* found 96 bytes"),
+        ("x.bin", X.astype(np.float32).tobytes(), "24 raw bytes .* found 96 bytes, which look like float32"),
+        ("x.bin", X.astype(np.int64).tobytes(), "look like int64"),
+        ("x.bin", X.tobytes() + b"\n", "24 raw bytes .* found 25 bytes"),
         ("x.csv", b"1,2,3,4,5,6,7,8,9,10,11\n", "found text"),
         ("x.dat", b"1,2,3,4,5,6,7,8,9,10,11\n", "found text"),
         ("x.npy", X.tobytes(), "expected a NumPy file"),

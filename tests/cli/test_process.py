@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import qconv
-from qconv.analysis.files import new_folder
+from qconv.analysis.files import generated_folder
 from qconv.analysis.peers import PEERS
 from tests.cli.support import DIGIT, TFLITE, invoke, onnx_quantizer, saved, text_of
 
@@ -49,9 +49,9 @@ def test_ctrl_c_ends_quietly_and_leaves_no_half_written_folder(tmp_path, monkeyp
 
 def test_an_empty_folder_is_filled_in_place(tmp_path):
     identity = tmp_path.stat().st_ino
-    with new_folder(tmp_path) as draft:
+    with generated_folder(tmp_path) as draft:
         (draft / "a").write_text("a")
-    assert tmp_path.stat().st_ino == identity and list(tmp_path.iterdir()) == [tmp_path / "a"]
+    assert tmp_path.stat().st_ino == identity and list(tmp_path.glob("[!.]*")) == [tmp_path / "a"]
 
 
 def test_openvino_runs_without_its_telemetry_package(tmp_path):

@@ -103,11 +103,28 @@ def test_two_runs_write_the_same_bytes(tmp_path):
     assert contents[0] == contents[1]
 
 
-def test_a_folder_with_files_is_left_alone(tmp_path):
+def test_a_file_that_is_in_the_way_is_left_alone(tmp_path):
     mine = saved(tmp_path / "Makefile", b"mine")
-    assert "not an empty folder" in error_of("vectors", TFLITE, DIGIT, "-o", tmp_path)
-    assert "not an empty folder" in error_of("vectors", TFLITE, DIGIT, "-o", mine)
+    assert "'Makefile' is in the way" in error_of("vectors", TFLITE, DIGIT, "-o", tmp_path)
+    assert "not a folder" in error_of("vectors", TFLITE, DIGIT, "-o", mine)
     assert list(tmp_path.iterdir()) == [mine] and mine.read_bytes() == b"mine"
+
+
+def test_earlier_vectors_are_replaced_and_nothing_else_is_lost(tmp_path):
+    def contents(folder):
+        return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+    used, fresh = tmp_path / "used", tmp_path / "fresh"
+    used.mkdir()
+    saved(used / "yours.c", b"mine")
+    qconv.write_vectors(TFLITE, DIGIT, used)
+    saved(used / "kernel.c", b"edited")
+    saved(used / "layer002" / "notes.txt", b"notes")
+    for folder in (used, fresh):
+        qconv.write_vectors(qconv.load(TFLITE, "xnnpack"), DIGIT, folder, layers=["#1"])
+    kept = {"yours.c": b"mine", "kernel.c.orig": b"edited", "layer002/notes.txt": b"notes"}
+    assert contents(used) == contents(fresh) | kept
+    assert not (used / "layer003").exists()
 
 
 def test_a_stack_and_a_model_without_convolutions_are_refused(tmp_path):

@@ -1,5 +1,7 @@
 """Writes a file or a folder whole or not at all."""
 
+import hashlib
+import json
 import os
 import secrets
 import shutil
@@ -16,6 +18,8 @@ from qconv.errors import FileError, InvalidValueError, QConvError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+_RECORD = ".qconv-files"
+
 
 def write_file(path: PathLike, content: str | bytes) -> None:
     """Create or replace a file. Text is written as UTF-8."""
@@ -27,19 +31,65 @@ def write_file(path: PathLike, content: str | bytes) -> None:
 
 
 @contextmanager
-def new_folder(path: PathLike) -> Iterator[Path]:
-    """A scratch folder whose content appears at `path` when the block succeeds. `path` must be absent or empty."""
+def generated_folder(path: PathLike) -> Iterator[Path]:
+    """A scratch folder whose files appear at `path` when the block succeeds, in place of those from the last time.
+
+    No other file is lost: one that is in the way is an error, and one that was edited since is kept as NAME.orig.
+    """
     with _staged(path) as (draft, target):
-        if target.exists() and (not target.is_dir() or any(target.iterdir())):
-            raise FileError(f"cannot write {os.fspath(path)!r}: it exists and is not an empty folder")
+        if target.exists() and not target.is_dir():
+            raise FileError(f"cannot write {os.fspath(path)!r}: it exists and is not a folder")
         draft.mkdir()
         yield draft
-        if draft.parent == target:
-            # The folder itself stays, because it may be a mount point or someone's working directory.
-            for entry in list(draft.iterdir()):
-                shutil.move(entry, target)
-        else:
+        written = {name: _digest(draft / name) for name in _files_in(draft)}
+        (draft / _RECORD).write_text(json.dumps({"version": 1, "sha256": written}), "ascii")
+        if draft.parent != target:
             draft.rename(target)
+            return
+        # The folder itself stays, because it may be a mount point or someone's working directory.
+        earlier = _recorded(target)
+        if taken := next((name for name in written if name not in earlier and _is_blocked(target, name)), None):
+            raise FileError(f"cannot write {os.fspath(path)!r}: {taken!r} is in the way, and qconv did not write it")
+        for name, digest in earlier.items():
+            _retire(target, name, digest)
+        for name in (_RECORD, *written):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).replace(target / name)
+
+
+def _files_in(folder: Path) -> list[str]:
+    return sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _recorded(folder: Path) -> dict[str, str]:
+    """The files that were generated here and still exist, with the digests that they had."""
+    try:
+        digests = dict(json.loads((folder / _RECORD).read_bytes())["sha256"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+    return {name: digests[name] for name in _files_in(folder) if name in digests}
+
+
+def _is_blocked(folder: Path, name: str) -> bool:
+    parents = (folder / parent for parent in Path(name).parents)
+    return os.path.lexists(folder / name) or any(os.path.lexists(each) and not each.is_dir() for each in parents)
+
+
+def _retire(folder: Path, name: str, digest: str) -> None:
+    file = kept = folder / name
+    if _digest(file) == digest:
+        file.unlink()
+    else:
+        while os.path.lexists(kept):
+            kept = kept.with_name(f"{kept.name}.orig")
+        file.rename(kept)
+    if file.parent != folder and not any(file.parent.iterdir()):
+        file.parent.rmdir()
 
 
 def save_npz(file: Path | BinaryIO, arrays: Mapping[str, Array]) -> None:

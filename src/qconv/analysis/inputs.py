@@ -1,7 +1,6 @@
-"""Reads a model's input, and the names of its classes, from a user's files."""
+"""Reads a model's input from a user's file."""
 
 import io
-import json
 import math
 import os
 import re
@@ -22,7 +21,6 @@ from qconv.formats import read_bytes
 _NUMPY_MAGIC = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".json", ".h", ".c", ".cc")
 _LISTED_NUMBERS = re.compile(rb"\s*+-?[0-9.]++([\s,;]++-?[0-9.]++){3,}+[\s,;]*+")
-_NUMBERED_LINE = re.compile(r"(\d{1,6})[\s:,;]+(.+)", re.ASCII)
 
 
 class Input(NamedTuple):
@@ -43,21 +41,6 @@ def read_input(
     except QConvError as error:
         raise type(error)(f"{os.fspath(path)!r}: {error}") from None
     return found
-
-
-def read_labels(path: PathLike) -> list[str]:
-    """Class names by index: one a line, with or without its number in front, or a JSON list or object."""
-    content = read_bytes(Path(path))
-    try:
-        text = content.decode(json.detect_encoding(content))
-        return _json_labels(json.loads(text)) if Path(path).suffix.lower() == ".json" else _listed_labels(text)
-    except UnicodeDecodeError as error:
-        cause = f"byte {error.start} is not valid: save the file as UTF-8"
-    except json.JSONDecodeError as error:
-        cause = f"this is not valid JSON: {error}"
-    except (ValueError, RecursionError) as error:
-        cause = str(error)
-    raise InvalidValueError(f"{os.fspath(path)!r}: expected class names: {cause}")
 
 
 def _decode(
@@ -117,33 +100,44 @@ def _describe(array: Array, info: TensorInfo) -> str:
 
 
 def _raw_array(content: bytes, info: TensorInfo) -> Array:
-    """Never a stack: the bytes of four int8 samples could as well be one float32 sample."""
+    """One sample, or several one after another."""
     shape = [size if isinstance(size, int) else -1 for size in info.shape or ()]
     if info.shape is None or shape.count(-1) > 1:
         raise InvalidValueError(f"raw bytes cannot settle the shape {info.shape} of input {info.name!r}: use .npy")
     size = abs(math.prod(shape)) * info.dtype.itemsize
-    if len(content) != size and not (-1 in shape and size and len(content) % size == 0):
-        raise InvalidValueError(
-            f"expected .npy, .npz, an image, or {'a multiple of ' * (-1 in shape)}{size:,} raw bytes for "
-            f"{info.dtype} {list(info.shape)}; found {len(content):,} bytes"
-        )
-    return np.frombuffer(content, info.dtype.newbyteorder("<")).astype(info.dtype).reshape(shape)
+    mismatch = (
+        f"expected .npy, .npz, an image, or {size:,} raw bytes for each sample of {info.dtype} {list(info.shape)}; "
+        f"found {len(content):,} bytes"
+    )
+    if not size or len(content) % size:
+        raise InvalidValueError(mismatch)
+    values, samples = np.frombuffer(content, info.dtype.newbyteorder("<")).astype(info.dtype), len(content) // size
+    if wider := _wider_type(values, samples):
+        raise InvalidValueError(f"{mismatch}, which look like {wider} values: save them as {info.dtype}, or as .npy")
+    if samples > 1 and -1 not in shape:
+        shape = [samples, *shape[shape[:1] == [1] :]]
+    return values.reshape(shape)
 
 
-def _listed_labels(text: str) -> list[str]:
-    lines = [line.strip() for line in re.split(r"[\r\n]", text) if line.strip()]
-    if not lines:
-        raise ValueError("the file is empty")
-    numbered = {int(match[1]): match[2] for match in map(_NUMBERED_LINE.fullmatch, lines) if match}
-    # Names such as "20 km/h" also start with a number, but they do not count from 0.
-    if len(numbered) == len(lines) and 0 in numbered:
-        return [numbered.get(index, "") for index in range(max(numbered) + 1)]
-    return lines
+def _wider_type(values: Array, samples: int) -> str | None:
+    """The bytes of four int8 samples could as well be one float32 sample. Only their values tell which."""
+    for name in ("float32", "float64", "int64", "int32"):
+        ratio = np.dtype(name).itemsize // values.itemsize
+        if ratio < 2 or samples % ratio or not values.any():
+            continue
+        wide = values.view(name)
+        if values.dtype.kind == "f":
+            # Two ordinary float32 values also make an ordinary float64, whose own lower half is zero or wild.
+            fits = name == "float64" and _is_ordinary(wide) and not (values[::2].any() and _is_ordinary(values))
+        elif wide.dtype.kind == "f":
+            fits = _is_ordinary(wide) and wide.min() != wide.max()
+        else:
+            fits = -(256**values.itemsize) < wide.min() < wide.max() < 256**values.itemsize
+        if fits:
+            return name
+    return None
 
 
-def _json_labels(value: object) -> list[str]:
-    if isinstance(value, dict):
-        value = [value.get(str(index)) for index in range(len(value))]
-    if not isinstance(value, list) or not value or not all(isinstance(name, str) for name in value):
-        raise ValueError('a JSON file holds a list of strings, or an object of strings with the keys "0", "1", ...')
-    return value
+def _is_ordinary(floats: Array) -> bool:
+    with np.errstate(invalid="ignore"):
+        return bool(np.all((floats == 0) | ((np.abs(floats) > 1e-12) & (np.abs(floats) < 1e6))))

@@ -2,20 +2,16 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from qconv.analysis.inspection_hazards import clipping_pairs, wrapping_channels
-from qconv.api.feeds import Feeds, Inputs, fit
+from qconv.analysis.stand_in import sample_or_noise
+from qconv.api.feeds import Inputs
 from qconv.api.model import Model, TensorInfo, session_of
 from qconv.arithmetic.profile import Fidelity
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rounding import Array, DType, type_range
-from qconv.errors import InvalidValueError, QConvError
+from qconv.arithmetic.rounding import DType
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.conv import Conv
 from qconv.graph.tensor import Shape
-
-_ASSUMED_SIZE = 224
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,7 @@ class Inspection:
 def inspect_model(model: Model, x: Inputs | None = None) -> Inspection:
     """`x` settles the sizes that the file leaves open."""
     session = session_of(model)
-    feeds, assumptions = one_sample(model, x)
+    feeds, assumptions = sample_or_noise(model, x)
     graph, summary = session.graph(feeds), session.executable(feeds, session.engine).summary()
     steps = {name: step for step in summary.steps for name in step.nodes}
     traced, layers = graph.traced, []
@@ -107,42 +103,6 @@ def positions(graph: Graph) -> list[int]:
     for node in reversed(graph.nodes):
         found |= {name: found[node.output] for name in node.inputs if graph.tensors[name].internal}
     return [found[node.output] for node in graph.nodes]
-
-
-def one_sample(model: Model, x: Inputs | None) -> tuple[Feeds, tuple[str, ...]]:
-    """The first sample of `x`, or seeded noise; and a remark for each shape that had to be assumed."""
-    session = session_of(model)
-    if x is not None:
-        feeds = fit(session.source, x)
-        if feeds.samples == 0:
-            raise InvalidValueError("input: expected a sample, got an empty stack")
-        return feeds.sample(0), ()
-    for first_axis in (1, _ASSUMED_SIZE):  # an open first axis is usually a batch, but may be time
-        feeds = Feeds(tuple(_noise(info, first_axis) for info in model.inputs))
-        try:
-            graph = session.graph(feeds)
-        except QConvError:
-            continue
-        if graph.inputs == session.source.inputs:  # otherwise noise has stood in for weights, scales or shapes
-            return feeds, tuple(
-                f"Input {info.name!r} has open sizes, taken here as {list(shape)}. Give an input to choose others."
-                for info, shape in zip(model.inputs, feeds.shapes, strict=True)
-                if shape != info.shape
-            )
-    raise InvalidValueError("this model's shapes or weights depend on its input: give an input file as well")
-
-
-def _noise(info: TensorInfo, first_axis: int) -> Array:
-    shape = [
-        size if isinstance(size, int) else _ASSUMED_SIZE if axis else first_axis
-        for axis, size in enumerate(info.shape or ())
-    ]
-    rng = np.random.default_rng(0)
-    if info.dtype.kind == "f":
-        return np.asarray(rng.standard_normal(shape, np.float32), info.dtype)
-    if info.dtype.kind in "iu" and info.dtype.itemsize <= 2:
-        return np.asarray(rng.integers(*type_range(info.dtype), shape, info.dtype, endpoint=True))
-    return np.zeros(shape, info.dtype)
 
 
 def _hazards(graph: Graph, node: Node) -> tuple[Hazard, ...]:

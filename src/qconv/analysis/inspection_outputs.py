@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from qconv.analysis.class_names import names_for
 from qconv.api.model import TensorInfo
 from qconv.arithmetic.rounding import Array, DType
 from qconv.errors import InvalidValueError
@@ -40,11 +41,11 @@ def summarize(
     infos: Sequence[TensorInfo], results: Sequence[Array], labels: Sequence[str] | None, top: int
 ) -> list[OutputSummary]:
     counts = [_class_count(y) for y in results]
-    if labels is not None and len(labels) not in counts:
+    named = [names_for(labels, count) if labels and count else None for count in counts]
+    if labels and not any(named):
         raise InvalidValueError(_mismatch(len(labels), [count for count in counts if count]))
     summaries = []
-    for info, y, count in zip(infos, results, counts, strict=True):
-        names = labels if labels is not None and len(labels) == count else None
+    for info, y, count, names in zip(infos, results, counts, named, strict=True):
         ranked = [_ranked(info, scores, names, top) for scores in y.reshape(-1, count)] if count else None
         with np.errstate(all="ignore"):
             low, mean, high = (

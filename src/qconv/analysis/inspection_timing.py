@@ -9,8 +9,9 @@ from functools import partial
 import numpy as np
 
 from qconv.analysis.files import PathLike
-from qconv.analysis.inspection import one_sample, positions
+from qconv.analysis.inspection import positions
 from qconv.analysis.peers import PEERS, Peer
+from qconv.analysis.stand_in import sample_or_noise
 from qconv.api.feeds import Inputs
 from qconv.api.model import Model, session_of
 from qconv.api.options import thread_count
@@ -56,7 +57,7 @@ class Timing:
 def time_model(model: Model, x: Inputs | None, runs: int | None, peers_open: PathLike | None) -> Timing:
     """Times one sample. `peers_open` is the model's file, if peers are wanted. By default, runs fill half a second."""
     session = session_of(model)
-    feeds, remarks = one_sample(model, x)
+    feeds, remarks = sample_or_noise(model, x)
     graph, executable = session.graph(feeds), session.executable(feeds, session.engine)
     named = {name: np.array(a, order="C") for name, a in zip(session.source.inputs, feeds.arrays, strict=True)}
     arrays, threads = list(named.values()), thread_count(session.threads)

@@ -91,6 +91,11 @@ def load_input(path: Path, model: "Model", mean: str | None = None, std: str | N
     return read_input(path, model, mean=numbers("--mean", mean), std=numbers("--std", std))
 
 
+def check_not_a_source(option: str, destination: Path | None, *sources: Path | None) -> None:
+    if destination and os.path.realpath(destination) in map(os.path.realpath, filter(None, sources)):
+        raise InvalidValueError(f"{option}: {str(destination)!r} is also an input, and would be lost")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

@@ -14,7 +14,9 @@ from qconv.cli.common import (
     ModelArgument,
     StdOption,
     ThreadsOption,
+    check_not_a_source,
     console,
+    load_input,
     numbers,
 )
 from qconv.cli.diff_options import MatchesOption, ObservedOption, TensorOption
@@ -54,10 +56,10 @@ def diff(
     from qconv.analysis.files import write_file
     from qconv.analysis.samples import DataSet
     from qconv.analysis.subject import pair_of
-    from qconv.cli.common import load_input
     from qconv.cli.diff_json import print_result
     from qconv.cli.diff_text import print_dataset, print_diff
 
+    check_not_a_source("--html", html, model, input, observed, labels)
     loaded = qconv.load(model, threads=threads, engine=engine)
     normalization = numbers("--mean", mean), numbers("--std", std)
     result: qconv.Diff | qconv.DataSetDiff

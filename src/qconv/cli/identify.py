@@ -13,6 +13,7 @@ from qconv.cli.common import (
     ModelArgument,
     StdOption,
     ThreadsOption,
+    check_not_a_source,
     load_input,
 )
 from qconv.cli.diff_options import OBSERVED, MatchesOption, TensorOption
@@ -39,6 +40,7 @@ def identify(
     from qconv.cli.diff_json import print_result
     from qconv.cli.identify_text import print_identification
 
+    check_not_a_source("--probe", probe, model, input, observed)
     loaded = qconv.load(model, threads=threads)
     result = qconv.identify(loaded, load_input(input, loaded, mean, std).arrays, observed, match=match, tensor=tensor)
     if probe and result.probe:

@@ -1,7 +1,6 @@
 """`qconv run`."""
 
 import io
-from os.path import realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -40,13 +39,14 @@ def run(
     An image is resized to the model and, unless you give --mean and --std, scaled to the range that the model was
     quantized for. The output says what was done.
     """
-    from qconv.analysis.inputs import read_labels
+    from qconv.analysis.class_names import read_labels
     from qconv.analysis.inspection_outputs import summarize
     from qconv.api.model import load
 
     loaded = load(model, match, threads, engine=engine)
     if output is not None:
-        _check_destination(output, len(loaded.outputs), [model, input, *filter(None, [labels])])
+        _check_destination(output, len(loaded.outputs))
+        common.check_not_a_source("--output", output, model, input, labels)
     arrays, preprocessing = common.load_input(input, loaded, mean, std)
     names = None if labels is None else read_labels(labels)
     results = loaded.run(arrays)
@@ -84,13 +84,11 @@ def _print_classes(samples: list[list[Any]], labelled: bool) -> None:
         say(f"and {len(listed) - len(shown):,} more samples: --json lists them all")
 
 
-def _check_destination(output: Path, count: int, sources: list[Path]) -> None:
+def _check_destination(output: Path, count: int) -> None:
     if output.suffix == ".npy" and count != 1:
         raise InvalidValueError(f"--output: an .npy file holds one array and the model has {count} outputs: use .npz")
     if output.suffix not in (".npy", ".npz"):
         raise InvalidValueError(f"--output: expected a name that ends in .npz or .npy, got {str(output)!r}")
-    if realpath(output) in map(realpath, sources):
-        raise InvalidValueError(f"--output: {str(output)!r} is also an input, and would be lost")
 
 
 def _save(output: Path, results: "dict[str, Array]") -> None:

@@ -13,7 +13,7 @@ from qconv.cli.common import counted, print_json, print_table, say
 def vectors(
     model: common.ModelArgument,
     input: common.InputArgument,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Earlier vectors there are replaced.")],
     corners: Annotated[
         bool, typer.Option("--corners", help="Add cases that hit exact ties, both clamps and extreme sums.")
     ] = False,
@@ -24,6 +24,7 @@ def vectors(
     mean: common.MeanOption = None,
     std: common.StdOption = None,
     match: common.MatchOption = None,
+    threads: common.ThreadsOption = None,
     json: common.JsonOption = False,
 ) -> None:
     """Write test vectors for kernels and RTL, with testbenches.
@@ -34,7 +35,7 @@ def vectors(
     from qconv.analysis.vectors import write_vectors
     from qconv.api.model import load
 
-    loaded = load(model, match)
+    loaded = load(model, match, threads)
     arrays, preprocessing = common.load_input(input, loaded, mean, std)
     manifest = write_vectors(loaded, arrays, output, corners=corners, layers=layers)
     if json:

@@ -6,16 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from qconv.analysis.files import PathLike, new_folder
+from qconv.analysis.files import PathLike, generated_folder
 from qconv.analysis.inspection import positions
 from qconv.analysis.names import find_tensor
+from qconv.analysis.subject import AnyInput, AnyModel, as_model, by_name, one_sample
 from qconv.analysis.vectors.case import Case
 from qconv.analysis.vectors.corners import corner_cases
 from qconv.analysis.vectors.render import write_case, write_testbenches
-from qconv.api.feeds import Inputs, fit
-from qconv.api.model import Model, session_of
+from qconv.api.model import session_of
 from qconv.arithmetic.rounding import Array
-from qconv.errors import InvalidTypeError, InvalidValueError
+from qconv.errors import InvalidValueError
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.conv import Conv
 from qconv.reference import run_graph
@@ -26,24 +26,20 @@ FORMAT_VERSION = 1
 
 
 def write_vectors(
-    model: Model, x: Inputs, folder: PathLike, *, corners: bool = False, layers: Sequence[str] | None = None
+    model: AnyModel, x: AnyInput, folder: PathLike, *, corners: bool = False, layers: Sequence[str] | None = None
 ) -> dict[str, Any]:
     """Write test vectors for the model's convolutions on one sample, under its profile, and return their manifest.
 
-    `folder` must be absent or empty. `layers` picks layers by their output tensors, as a name or "#index".
+    They replace any earlier vectors in `folder`. `layers` picks layers by their output tensors, as a name or "#index".
     """
-    if not isinstance(model, Model):
-        raise InvalidTypeError(f"model: expected the result of qconv.load, got {type(model).__name__}")
-    session = session_of(model)
-    feeds = fit(session.source, x)
-    if feeds.samples not in (None, 1):
-        raise InvalidValueError(f"input: expected one sample, got a stack of {feeds.samples}")
+    model = as_model(model)
+    session, feeds = session_of(model), one_sample(model, x)
     graph = session.graph(feeds)
     nodes = _chosen(graph, layers)
     cases, traced = [], graph.traced
-    with new_folder(folder) as draft:
+    with generated_folder(folder) as draft:
         read = list(dict.fromkeys(name for _, node in nodes.values() for name in node.inputs))
-        given = dict(zip(session.source.inputs, feeds.sample(0).arrays, strict=True))
+        given = by_name(session, feeds)
         values = dict(zip(read, run_graph(graph, given, read), strict=True))
         for name, (position, node) in nodes.items():
             layer = _layer(node, *(values[name] for name in node.inputs))
