@@ -170,6 +170,14 @@ def test_one_message_lists_everything_unsupported():
     ]
 
 
+def test_a_model_compiled_for_an_accelerator_is_refused_as_such():
+    model = ModelBuilder()
+    x, scratch = model.input((1, 4), np.int8, 1), model.tensor((64,), np.uint8)
+    model.op("CUSTOM", [x, scratch], (1, 4), custom_code="ethos-u")
+    with pytest.raises(qconv.QConvError, match=r"ethos-u.*the file that Vela was given"):
+        qconv.load(model.build())
+
+
 def test_a_truncated_file_is_refused():
     content = small_network()
     for length in range(8, len(content) - 8, 97):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import qconv
+from qconv.analysis.inspection import inspect_model
 from qconv.arithmetic.catalog import PROFILES
 from qconv.graph.ops.elementwise import Lookup
 from qconv.lower.tflite import OPERATORS
@@ -48,6 +49,22 @@ def test_a_node_equals_the_runtime_unless_it_is_marked_borrowed(kind, dtype, run
         else:
             agree = outputs_agree(outputs, observed, exact="inexact" not in marks)
             assert agree != ("borrowed" in marks), f"seed {seed}"
+
+
+@pytest.mark.parametrize("runtime", tflite_oracles.RUNTIMES)
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("kind", ["ADD", "SUB", "MUL"])
+def test_native_kernels_on_every_pair_of_bytes(kind, dtype, runtime):
+    for seed in (0, 1):
+        content, inputs = tflite_cases.make(kind, dtype, seed)
+        assert len(np.unique(inputs[0] * np.int32(256) + inputs[1])) == 65_536
+        model = qconv.load(content, runtime, engine="native")
+        assert all(layer.native for layer in inspect_model(model).layers)
+        if "borrowed" in fidelities(model):
+            expected = model.run(inputs, engine="reference")
+        else:
+            expected = tflite_oracles.run(runtime, content, inputs).outputs
+        assert outputs_agree(model.run(inputs), expected, exact=True), f"seed {seed}"
 
 
 @pytest.mark.parametrize("runtime", tflite_oracles.RUNTIMES[2:])

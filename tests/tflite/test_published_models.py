@@ -43,6 +43,16 @@ def test_every_tensor(name, runtime):
         assert_every_tensor_equals_the_runtime(model, content, [x])
 
 
+@pytest.mark.parametrize("name", [*SMALL, *LARGE])
+def test_the_native_engine_gives_the_default_runtimes_outputs(name):
+    content = real_file(f"{name}.tflite").read_bytes()
+    model = qconv.load(content, "litert-builtin" if name in REFUSED_BY_MICRO else None, engine="native")
+    photo = photo_input(model.inputs[0])
+    observed = tflite_oracles.run(model.profile.name, content, [photo]).outputs
+    for ours, theirs in zip(model.run(photo), observed, strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
 @pytest.mark.parametrize("engine", ["native", "reference"])
 @pytest.mark.parametrize("match", RUNTIMES)
 @pytest.mark.parametrize("name", ["kws_dscnn_int16", "seanet_conv4_int16", "seanet_tconv3_int16"])

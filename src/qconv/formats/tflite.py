@@ -140,6 +140,8 @@ class _Reader:
         operator = self._graph.Operators(index)
         kind, attributes = self._kind(operator.OpcodeIndex()), self._options(operator)
         indices = [self._vector(v).tolist() for v in (operator.InputsAsNumpy(), operator.OutputsAsNumpy())]
+        if kind.startswith("CUSTOM"):
+            indices[0] = []  # it may list scratch tensors, which nothing writes; it is refused by name either way
         inputs, outputs = (tuple("" if i == -1 else self._tensor(i, where).name for i in side) for side in indices)
         if obstacles := [self._obstacles[name] for name in dict.fromkeys(inputs + outputs) if name in self._obstacles]:
             attributes["obstacles"] = tuple(obstacles)

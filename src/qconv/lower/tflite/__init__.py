@@ -25,6 +25,10 @@ OPERATORS = frozenset(LOWERINGS)
 
 _CONTROL_FLOW = ("IF", "WHILE", "CALL", "CALL_ONCE", "STABLEHLO_WHILE", "STABLEHLO_COMPOSITE")
 _STATEFUL = ("LSTM", "RNN", "GRU", "SVDF", "VAR_HANDLE", "_VARIABLE", "HASHTABLE")
+_COMPILED = {
+    "CUSTOM ethos-u": "code for an Ethos-U (use the file that Vela was given)",
+    "CUSTOM edgetpu-custom-op": "code for an Edge TPU (use the file that its compiler was given)",
+}
 _MOST_PLACES = 5
 
 
@@ -47,7 +51,7 @@ def check_supported(source: SourceGraph) -> None:
 
 def _why_unsupported(source: SourceGraph, node: SourceNode) -> str | None:
     if node.kind.startswith("CUSTOM"):
-        return "a custom operator"
+        return _COMPILED.get(node.kind, "a custom operator")
     if node.kind in _CONTROL_FLOW:
         return "control flow"
     if node.kind not in LOWERINGS:
