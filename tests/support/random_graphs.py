@@ -204,7 +204,7 @@ class RandomGraph:
     def mean(self, x):
         axes = tuple(axis for axis in range(len(x.shape)) if self.chance(0.4))
         if x.dtype != INT16 and len(x.shape) > 2 and self.chance(0.3):
-            total = onnx_only.Reduce("sum", tuple(range(2, len(x.shape))), self.chance(0.5), "aligned-lanes")
+            total = general.Reduce("sum", tuple(range(2, len(x.shape))), self.chance(0.5), "aligned-lanes")
             scales = {"input": self.quantization(x.dtype), "output": self.quantization(x.dtype)}
             return self.emit(onnx_only.FloatMean(sum=total, dtype=x.dtype, **scales), x)
         rules = [DOUBLE, FLOAT, PROFILES["litert-builtin"].depthwise]

@@ -37,6 +37,9 @@ from qconv.plan.winograd import winograd_steps
 # Transformed weights are up to eight times as large. In a large model, they must save enough time to be worth that.
 _LARGE_MODEL_WEIGHTS = 2**24
 _COST_PER_ADDED_BYTE = 1.5
+# Transformed inputs take room too, which must stay in proportion to the graph's largest tensor.
+_SCRATCH_PER_TENSOR_BYTE = 6
+_FREE_SCRATCH_BYTES = 2**17
 
 
 def make_plan(graph: Graph, wanted: Sequence[str], isa: Isa, threads: int) -> Plan:
@@ -52,6 +55,8 @@ class _Planner:
         self.covered: tuple[str, ...] = ()
         weights = sum(node.op.weights.size for node in graph.nodes if isinstance(node.op, Conv))
         self.byte_cost = _COST_PER_ADDED_BYTE if weights > _LARGE_MODEL_WEIGHTS else 0.0
+        computed = (tensor.nbytes for tensor in graph.tensors.values() if tensor.data is None)
+        self.scratch_budget = max(_SCRATCH_PER_TENSOR_BYTE * max(computed, default=0), _FREE_SCRATCH_BYTES)
 
     def plan(self) -> Plan:
         for group in self.groups:
@@ -91,11 +96,8 @@ class _Planner:
             self._sum(node, op)
         elif isinstance(op, Softmax):
             order = plain_order(len(output.shape))
-            source, target = (
-                self._read(node.inputs[0], order, View.is_dense),
-                self._write(node.output, order, View.is_dense),
-            )
-            self._add(softmax_step(op, source, target))
+            source = self._read(node.inputs[0], order, View.is_dense)
+            self._add(softmax_step(op, source, self._write(node.output, order, View.is_dense)))
         elif isinstance(op, Bilinear) and output.dtype in BYTE_TYPES:
             order = plain_order(4)
             self._add(bilinear_step(op, self._read(node.inputs[0], order), self._write(node.output, order)))
@@ -122,7 +124,8 @@ class _Planner:
         if step := depthwise_step(layer, self.isa, self.threads):
             return step
         arguments = (layer, self.isa, self.threads)
-        choices = [dense_step(*arguments), paired_step(*arguments), *winograd_steps(*arguments)]
+        winograd = [step for step in winograd_steps(*arguments) if step.scratch_bytes <= self.scratch_budget]
+        choices = [dense_step(*arguments), paired_step(*arguments), *winograd]
         return min(filter(None, choices), key=self._cost)
 
     def _cost(self, step: KernelStep) -> float:
@@ -226,9 +229,8 @@ def _has_rows(view: View) -> bool:
 
 
 def _has_runs(view: View) -> bool:
-    return next(
-        (stride == 1 for size, stride in zip(view.shape[::-1], view.strides[::-1], strict=True) if size > 1), True
-    )
+    strides = [stride for size, stride in zip(view.shape, view.strides, strict=True) if size > 1]
+    return not strides or strides[-1] == 1
 
 
 def _sum_fits(op: Pool, itemsize: int) -> bool:

@@ -11,6 +11,7 @@ CACHE_BYTES = 300_000
 """What a task may keep in the second-level cache, which has 512 KB or more on the CPUs that matter."""
 _MOST_PIXELS = 8  # each may need a pointer register
 _TASK_COST = 300
+_SHARED_TASK_COST = 1_500
 _SHARING_COST = 8_000  # the hand-over, and results that must cross between cores
 _FIRST_LEVEL_BYTES = 24_000
 _COST_PER_BYTE = {"second level": 0.04, "third level": 0.12, "memory": 0.8}
@@ -18,13 +19,10 @@ _COST_PER_BYTE = {"second level": 0.04, "third level": 0.12, "memory": 0.8}
 
 def task_count(work: float, threads: int, per_thread: int = 2) -> int:
     """How many equal tasks to make of work that splits freely."""
-    return (
-        1
-        if threads == 1
-        else max(
-            1, min(per_thread, int(work / (threads * _SHARING_COST)) or 1) * min(threads, int(work / _SHARING_COST))
-        )
-    )
+    worthwhile = int(work / _SHARING_COST)
+    if threads == 1 or worthwhile < threads:
+        return max(min(worthwhile, threads), 1)
+    return threads * min(worthwhile // threads, per_thread)
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ def elapsed(total: float, tasks: int, threads: int) -> float:
     """The cost as the slowest thread sees it. Threads are never quite even, so small tasks finish closer together."""
     if threads == 1 or tasks == 1:
         return total + tasks * _TASK_COST
-    total += tasks * 5 * _TASK_COST
+    total += tasks * _SHARED_TASK_COST
     return (ceil_div(tasks, threads) + 0.2) * total / tasks + _SHARING_COST
 
 
@@ -110,6 +108,7 @@ def _tilings(p: Product, threads: int) -> Iterator[Tiling]:
                     per_task = ceil_div(p.groups * blocks, chunks)
                     chunks = ceil_div(p.groups * blocks, per_task)
                     computing = p.images * (p.groups * tiles * tile + chunks * staging + streaming)
+                    # The first read of the weights overlaps the work, nearly.
                     total = computing + max(p.weight_bytes * _COST_PER_BYTE["memory"] - computing, 0) * 0.9
                     yield Tiling(
                         elapsed(total, p.images * bands * chunks, threads), total, rows, pixels, vectors, per_task

@@ -11,9 +11,9 @@ from qconv.plan.dense import tile_for
 from qconv.plan.layer import Layer
 from qconv.plan.steps import KernelStep
 from qconv.plan.tiling import Product, best_tiling
-from qconv.vector import I16, U8
+from qconv.vector import I8, I16, U8
 
-_LARGEST_INPUT = 128
+_LARGEST_INPUT = 128  # inputs are staged as int8
 
 
 def winograd_steps(layer: Layer, isa: Isa, threads: int) -> Iterator[KernelStep]:
@@ -53,7 +53,7 @@ def _step(layer: Layer, side: int, isa: Isa, threads: int) -> KernelStep | None:
     tiling = best_tiling(product, threads)
     if not tiling or (width := tiling.vectors * isa.lanes) > output.channels:
         return None
-    band = layer.band(tiling.rows * side, I16, flips_sign=layer.image("input").element == U8)
+    band = layer.band(tiling.rows * side, I8, flips_sign=layer.image("input").element == U8)
     tile = tile_for(tiling, I16, tiling.rows * across, dot, isa, product.weight_bytes)
     kernel = Winograd(band, output, layer.residual, side, tile, width, tiling.blocks_per_task, layer.epilogue)
 
