@@ -1,12 +1,15 @@
 """ONNX files as they come: unusual but valid ones load, and damaged ones get an error that names the cause."""
 
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 import qconv
+from qconv.formats.onnx_tensors import read_tensor
 from tests.support.onnx_models import Model
 from tests.support.onnx_mutations import flipped, rewired, runs, seed_models
 
@@ -61,6 +64,30 @@ def test_weights_that_arrive_as_an_input():
     model = load(proto)
     assert model.run({"x": X, name: np.int8([1, 3]).reshape(2, 1, 1, 1)})[0].tolist() == Y
     assert model.run({"x": X, name: np.int8([2, 0]).reshape(2, 1, 1, 1)})[0].tolist() == [[[[8, 18]], [[1, 1]]]]
+
+
+@pytest.mark.parametrize("raw", [True, False], ids=["raw", "listed"])
+@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"])
+def test_stored_tensors_of_every_type(dtype, raw):
+    if (dtype := np.dtype(dtype)).kind == "f":
+        values = [np.finfo(dtype).min, np.finfo(dtype).smallest_subnormal, -0.0, 0.1, np.inf, np.nan]
+    else:
+        values = [True, False] * 3 if dtype.kind == "b" else [np.iinfo(dtype).min, np.iinfo(dtype).max, 0, 1, 2, 100]
+    code, array = helper.np_dtype_to_tensor_dtype(dtype), np.array(values, dtype)
+    for part in (array.reshape(2, 3), array[1].reshape(()), array[:0]):
+        tensor = helper.make_tensor("t", code, part.shape, part.tobytes() if raw else part.ravel(), raw=raw)
+        assert tensor.HasField("raw_data") == raw
+        found, expected = read_tensor(tensor, "t", None, qconv.Limits()), numpy_helper.to_array(tensor)
+        assert (found.dtype, found.shape, found.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
+
+
+def test_loading_does_not_import_the_onnx_package_and_does_not_spoil_it():
+    script = (
+        "import sys, qconv; qconv.load(content := sys.stdin.buffer.read(), engine='reference');"
+        "print('onnx' in sys.modules); import onnx; print(len(onnx.load_from_string(content).graph.node))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], input=layer().SerializeToString(), capture_output=True)
+    assert done.stdout.split() == [b"False", b"2"], done.stderr
 
 
 def with_external_weights(folder, **entries):
@@ -157,10 +184,10 @@ def test_one_message_lists_every_unsupported_operator_and_where_it_is():
     y = m.node("If", m.input("x", np.uint8, ("N",)), then_branch=branch, else_branch=branch, name="choose")
     y = m.node("Det", m.node("Det", m.node("ms.Mystery", y, name="odd"), name="first"), name="second")
     with pytest.raises(qconv.QConvError) as refusal:
-        load(m.build(m.node("Resize", y, None, [2.0], mode="cubic", name="grow")))
+        load(m.build(m.node("Resize", y, None, [2.0], antialias=1, name="grow")))
     assert str(refusal.value) == (
         "unsupported operators: If (control flow) at 'choose'; com.microsoft.Mystery (custom operator) at 'odd'; "
-        "Det at 'first', 'second'; Resize with mode=cubic at 'grow'"
+        "Det at 'first', 'second'; Resize with antialias=1 at 'grow'"
     )
 
 

@@ -7,7 +7,14 @@ import pytest
 
 import qconv
 from tests.support.onnx_models import Model, random_codes
-from tests.support.onnx_oracles import FUSE_INT8, assert_same, run_runtime, runtime_profile, skip_unless_x86
+from tests.support.onnx_oracles import (
+    FUSE_INT8,
+    assert_same,
+    run_reference,
+    run_runtime,
+    runtime_profile,
+    skip_unless_x86,
+)
 
 SHAPE = (2, 8, 9, 10)
 TYPES = [np.uint8, np.int8]
@@ -21,6 +28,10 @@ def both(build, dtype=np.uint8, shape=SHAPE, opset=21):
     return qconv.load(proto.SerializeToString(), runtime_profile(), engine="reference").run(x), run_runtime(
         proto, x, FUSE_INT8
     )
+
+
+def assert_close(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5 * abs(expected).max(), strict=True)
 
 
 def in_group(kind, *inputs, scale=0.04, **attributes):
@@ -70,6 +81,7 @@ def test_softmax(shape, opset, axis, dtype):
     assert_same(*both(softmaxes, dtype, shape, opset))
 
 
+FILL = object()
 MOVES = [
     ("Reshape", [[0, -1, 5]], {}),
     ("Flatten", [], {"axis": -2}),
@@ -80,13 +92,16 @@ MOVES = [
     ("Slice", [[5], [2], [2]], {}),
     ("Gather", [[[-1, 0], [2, 2]]], {"axis": 2}),
     ("Pad", [[0, 1, 2, -1, 0, 0, 1, 3]], {}),
-    ("Pad", [[1, 2], "fill", [-1]], {}),
+    ("Pad", [[1, 2], FILL, [-1]], {}),
     ("Pad", [[0, 0, 2, 1, 0, 0, 1, 3]], {"mode": "reflect"}),
     ("Pad", [[0, 0, 2, 1, 0, 0, 1, 3]], {"mode": "edge"}),
     ("Tile", [[1, 2, 1, 3]], {}),
     ("Expand", [[3, 1, 1, 1, 1]], {}),
     ("DepthToSpace", [], {"blocksize": 2}),
     ("DepthToSpace", [], {"blocksize": 2, "mode": "CRD"}),
+    ("GatherElements", [np.arange(-6, 6).reshape(1, 2, 3, 2)], {"axis": 2}),
+    ("GatherND", [[[1, -1, 2], [0, 3, 3]]], {}),
+    ("GatherND", [[[[1, -1]], [[7, 3]]]], {"batch_dims": 1}),
     ("ReduceMax", [[1, -1]], {"keepdims": 0}),
 ]
 
@@ -95,7 +110,7 @@ MOVES = [
 def test_movement_on_bytes_and_floats(kind, inputs, attributes):
     def moves(m, x, z):
         def move(y, fill):
-            return m.node(kind, y, *(fill if value == "fill" else value for value in inputs), **attributes)
+            return m.node(kind, y, *(fill if value is FILL else value for value in inputs), **attributes)
 
         real = m.dequantize(x, 0.05, z)
         groups = [m.quantize(move(y, 0.7), 0.04, z) for y in (real, m.node("Neg", real))]
@@ -126,6 +141,41 @@ def test_arg_extremes(kind):
         return [m.node(kind, y, axis=1, keepdims=keep, select_last_index=last) for y, keep, last in options]
 
     assert_same(*both(extremes))
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_and_its_ties(largest):
+    def tops(m, x, z):
+        real = m.dequantize(x, 0.01, z)
+        options = itertools.product((real, m.node("Round", real)), (1, -1), (1, 5))
+        return [y for v, axis, k in options for y in m.node("TopK", v, [k], axis=axis, largest=largest, outputs=2)]
+
+    assert_same(*both(tops))
+
+
+def test_assignment_to_slices():
+    def assignments(m, x, z):
+        rows, one = np.arange(20, dtype=np.uint8).reshape(2, 1, 10), np.float32([0.5])
+        real = m.node("ScatterND", m.dequantize(x, 0.05, z), [[1, 2, 3, -4]], one)
+        return [m.node("ScatterND", x, [[[1, -1, 2]], [[0, 3, 3]]], rows), real]
+
+    assert_same(*both(assignments))
+
+
+@pytest.mark.parametrize(
+    ("kind", "inputs", "cause"),
+    [
+        ("TopK", [[11]], "k: expected 0 to 10"),
+        ("GatherND", [[[2, 0]]], "inside shape"),
+        ("GatherND", [[0] * 5], "expected tuples"),
+        ("GatherElements", [[0]], "a shape within"),
+        ("GatherElements", [[[[[2]]]]], "indices into 2 entries"),
+        ("ScatterND", [[[0]], np.uint8([1])], "updates: expected shape"),
+    ],
+)
+def test_indices_that_do_not_fit(kind, inputs, cause):
+    with pytest.raises(qconv.QConvError, match=cause):
+        both(lambda m, x, z: m.node(kind, x, *inputs))
 
 
 TRANSFORMS = ["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel_symmetric"]
@@ -160,6 +210,17 @@ def test_linear_resize(form, transform, dtype):
         assert_same(*both(lambda m, x, z, sizes=sizes: resize(m, x, z, sizes), dtype))
 
 
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("options", [{}, {"exclude_outside": 1, "cubic_coeff_a": -0.5}])
+def test_cubic_resize(transform, options):
+    def resizes(m, x, z):
+        attributes = {"mode": "cubic", "coordinate_transformation_mode": transform, **options}
+        return [m.node("Resize", m.dequantize(x, 0.05, z), *sizes, **attributes) for sizes in SIZES]
+
+    for found, expected in zip(*both(resizes), strict=True):
+        assert_close(found, expected)
+
+
 @pytest.mark.parametrize("shape", [(1, 64, 7, 7), (3, 5, 6, 9), (2, 7, 1, 3), (1, 9, 2, 3)])
 def test_float_means_follow_the_runtimes_order(shape):
     skip_unless_x86()
@@ -176,6 +237,14 @@ CHANNELS = np.linspace(0.5, 2, 8, dtype=np.float32)
 FLOATS = [
     *((kind, [], {}) for kind in ("Exp", "Erf", "Elu", "Selu", "Softplus", "Mish", "Gelu", "Softmax", "LogSoftmax")),
     ("Gelu", [], {"approximate": "tanh"}),
+    *((kind, [], {}) for kind in ("Softsign", "Tan", "Atan", "ms.Gelu", "ms.QuickGelu", "LpNormalization")),
+    *((kind, [], {"alpha": 0.7}) for kind in ("Celu", "ThresholdedRelu", "Swish")),
+    ("Mean", [0.3, CHANNELS.reshape(8, 1, 1)], {}),
+    ("LpNormalization", [], {"p": 1, "axis": 1}),
+    ("LayerNormalization", [np.linspace(-1, 2, 10, dtype=np.float32)] * 2, {}),
+    ("LayerNormalization", [np.linspace(-1, 2, 90, dtype=np.float32).reshape(9, 10)], {"axis": 2, "epsilon": 0.1}),
+    ("GroupNormalization", [CHANNELS] * 2, {"num_groups": 2}),
+    ("ReduceL1", [[1]], {}),
     ("Dropout", [], {}),
     ("Pow", [2], {}),
     ("ms.FusedConv", [CHANNELS.reshape(1, 8, 1, 1)], {"activation": "Clip", "activation_params": [-1.0, 2.0]}),
@@ -201,8 +270,21 @@ FLOATS = [
 
 @pytest.mark.parametrize(("kind", "inputs", "attributes"), FLOATS)
 def test_float_operators_to_the_stated_tolerance(kind, inputs, attributes):
-    (found,), (expected,) = both(lambda m, x, z: m.node(kind, m.dequantize(x, 0.03, z), *inputs, **attributes))
-    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5 * abs(expected).max(), strict=True)
+    def node(m, x, z):
+        return m.node(kind, m.dequantize(x, 0.03, z), *inputs, **attributes)
+
+    (found,), (expected,) = both(node, opset=24)
+    assert_close(found, expected)
+
+
+@pytest.mark.parametrize("pads", [{}, {"pads": [0] * 6}, {"pads": [1, 1, 1] * 2}])
+def test_each_profile_counts_the_overhang_of_a_dilated_average_like_its_runtime(pads):
+    m, x = Model(), random_codes(np.random.default_rng(0), np.uint8, (1, 1, 6, 6, 6))
+    window = {"kernel_shape": [2] * 3, "dilations": [2] * 3, "strides": [2] * 3, "ceil_mode": 1, **pads}
+    real = m.dequantize(m.input("x", np.uint8, x.shape), 0.1, np.uint8(0))
+    proto = m.build(m.node("AveragePool", real, count_include_pad=1, **window))
+    for match, run in (("onnx", run_reference), ("onnxruntime", run_runtime)):
+        assert_close(*qconv.load(proto.SerializeToString(), match).run(x), *run(proto, {"x": x}))
 
 
 @pytest.mark.parametrize("values", [[-1.3, 0.2, 7.7], [0.5, 3], [-2, -0.001], [0, 0], [-1, 1], [1e-30, 1e30]])

@@ -21,11 +21,14 @@ def _cast(op: Cast, x: Array) -> Array:
     return x.astype(op.dtype)
 
 
-@compute.register
-def _gather(op: Gather, x: Array, indices: Array) -> Array:
-    size = x.shape[op.axis]
+def check_indices(indices: Array, size: int) -> None:
     if (outside := indices[(indices < -size) | (indices >= size)]).size:
         raise InvalidValueError(f"gather: expected indices into {size} entries, got {outside.flat[0]}")
+
+
+@compute.register
+def _gather(op: Gather, x: Array, indices: Array) -> Array:
+    check_indices(indices, x.shape[op.axis])
     return np.take(x, indices, axis=op.axis)
 
 

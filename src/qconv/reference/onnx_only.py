@@ -13,14 +13,18 @@ from qconv.graph.ops.onnx_only import (
     Expand,
     FloatConv,
     FloatMean,
+    GatherElements,
     IntegerMatMul,
     Interpolate,
+    LayerNorm,
     MatMul,
+    TopIndices,
     Where,
     WindowSum,
 )
 from qconv.reference.conv import grouped_dot
 from qconv.reference.engine import compute
+from qconv.reference.general import check_indices
 from qconv.reference.windows import from_channels_last, overlap, taps, to_channels_last
 
 # Each approximation is x * p(x * x) / q(x * x) inside a range: (range, p, q), highest power first.
@@ -75,6 +79,39 @@ def _where(op: Where, condition: Array, a: Array, b: Array) -> Array:
 @compute.register
 def _expand(op: Expand, x: Array) -> Array:
     return np.broadcast_to(x, np.broadcast_shapes(x.shape, op.shape))
+
+
+@compute.register
+def _gather_elements(op: GatherElements, x: Array, indices: Array) -> Array:
+    check_indices(indices, x.shape[op.axis])
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
+    places[op.axis] = indices
+    return x[*places]
+
+
+@compute.register
+def _top_indices(op: TopIndices, x: Array) -> Array:
+    keys = x if not op.largest else -x if x.dtype.kind == "f" else ~x
+    return np.take(np.argsort(keys, op.axis, kind="stable"), range(op.count), op.axis).astype(np.int64)
+
+
+@compute.register
+def _layer_norm(op: LayerNorm, x: Array, scale: Array, bias: Array) -> Array:
+    """In the order of ONNX Runtime's AVX2 kernel: squares in eight lanes, then the rest, four of them unfused."""
+    count = math.prod(x.shape[op.axis :])
+    rows = x.astype(np.float32).reshape(-1, count)
+    centred = rows - rows.mean(axis=1, dtype=np.float64, keepdims=True).astype(np.float32)
+    whole = count - count % 8
+    squares = np.zeros((len(rows), 8), np.float32)
+    for first in range(0, whole, 8):
+        squares = fused_multiply_add(part := centred[:, first : first + 8], part, squares)
+    for half in (4, 2, 1):
+        squares = squares[:, :half] + squares[:, half:]
+    for first in range(whole, count):
+        part, fused = centred[:, first : first + 1], first >= count - count % 4
+        squares = fused_multiply_add(part, part, squares) if fused else part * part + squares
+    standard = centred * (1 / np.sqrt(squares / np.float32(count) + np.float32(op.epsilon)))
+    return fused_multiply_add(standard.reshape(x.shape), scale, bias).astype(x.dtype)
 
 
 @compute.register

@@ -11,7 +11,7 @@ from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_axes, expect_dtype
 from qconv.graph.ops.elementwise import Elementwise
 from qconv.graph.ops.general import Reduce
-from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT32, Quantization, Shape, Tensor
+from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT32, INT64, Quantization, Shape, Tensor
 from qconv.graph.window import Window
 
 BOOL = np.dtype(np.bool_)
@@ -60,6 +60,61 @@ class Expand(Op):
     def result(self, *inputs: Tensor) -> Result:
         (x,) = inputs
         return broadcast_shape(x, Tensor("", self.shape, x.dtype)), x.dtype
+
+
+@dataclass(frozen=True)
+class GatherElements(Op):
+    """For each index, the value at its own position, except along `axis`."""
+
+    axis: int
+
+    def result(self, *inputs: Tensor) -> Result:
+        x, indices = inputs
+        expect_axes(x, self.axis)
+        expect_dtype(indices, (INT32, INT64))
+        others = (axis for axis in range(len(x.shape)) if axis != self.axis)
+        if len(indices.shape) != len(x.shape) or any(indices.shape[axis] > x.shape[axis] for axis in others):
+            raise InvalidValueError(f"indices: expected a shape within {x.shape}, got {indices.shape}")
+        return indices.shape, x.dtype
+
+
+@dataclass(frozen=True)
+class TopIndices(Op):
+    """Where the `count` largest or smallest values lie along `axis`, in order. Among equals the first wins."""
+
+    axis: int
+    count: int
+    largest: bool
+
+    def result(self, *inputs: Tensor) -> Result:
+        (x,) = inputs
+        expect_axes(x, self.axis)
+        if not 0 <= self.count <= x.shape[self.axis]:
+            raise InvalidValueError(f"k: expected 0 to {x.shape[self.axis]}, got {self.count}")
+        return (*x.shape[: self.axis], self.count, *x.shape[self.axis + 1 :]), INT64
+
+    def keeps_samples_apart(self, *inputs: Tensor) -> bool:
+        return self.axis > 0
+
+
+@dataclass(frozen=True)
+class LayerNorm(Op):
+    """Standardizes over `axis` and all later ones, in float32. Inputs: x, then the scale and the bias."""
+
+    axis: int
+    epsilon: float
+
+    def result(self, *inputs: Tensor) -> Result:
+        x = inputs[0]
+        expect_axes(x, self.axis)
+        for operand in inputs:
+            expect_dtype(operand, FLOAT_TYPES)
+        if broadcast_shape(*inputs) != x.shape or 0 in x.shape[self.axis :]:
+            raise InvalidValueError(f"expected values with a scale and bias that fit, got {[t.shape for t in inputs]}")
+        return x.shape, x.dtype
+
+    def keeps_samples_apart(self, *inputs: Tensor) -> bool:
+        return self.axis > 0 and all(x.data is not None and len(x.shape) < len(inputs[0].shape) for x in inputs[1:])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

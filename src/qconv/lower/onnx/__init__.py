@@ -13,6 +13,7 @@ from qconv.lower.onnx import (  # noqa: F401
     binary,
     conv,
     fused,
+    indexing,
     matmul,
     movement,
     normalization,

@@ -17,7 +17,7 @@ from qconv.lower.onnx.context import Step, Target, Value, every_byte
 
 _EXACT = {"Abs": "absolute", "Neg": "negative", "Sign": "sign"}
 _ROUNDED_ONCE = {"Floor": "floor", "Ceil": "ceil", "Round": "rint", "Sqrt": "sqrt", "Reciprocal": "reciprocal"}
-_FROM_A_LIBRARY = {"Exp": "exp", "Log": "log", "Sin": "sin", "Cos": "cos"}
+_FROM_A_LIBRARY = {"Exp": "exp", "Log": "log", "Sin": "sin", "Cos": "cos", "Tan": "tan", "Atan": "arctan"}
 
 
 def _number(call: Call) -> Tensor:
@@ -90,10 +90,10 @@ def _leaky_relu(call: Call, x: Tensor) -> Step:
     return call.numpy("maximum", x, scaled) if 0 < alpha <= 1 else _by_sign(call, x, scaled)
 
 
-def _sigmoid(call: Call, x: Tensor) -> Step:
+def _sigmoid(call: Call, x: Value) -> Step:
     if call.context.rules.floats == "mlas":
-        return Step(Curve("rational-logistic"), [x])
-    return Step(Curve("logistic"), [x], "inexact")
+        return call.apply(Curve("rational-logistic"), x)
+    return call.apply(Curve("logistic"), x, fidelity="inexact")
 
 
 def _tanh(call: Call, x: Value) -> Step:
@@ -115,6 +115,15 @@ def _elu(call: Call, x: Tensor, alpha: float) -> Step:
     return _by_sign(call, x, call.numpy("multiply", call.numpy("expm1", x, fidelity="inexact"), alpha))
 
 
+def _celu(call: Call, x: Tensor) -> Step:
+    scaled = call.numpy("divide", x, alpha := call.attribute("alpha", float, 1.0))
+    return _by_sign(call, x, call.numpy("multiply", call.numpy("expm1", scaled, fidelity="inexact"), alpha))
+
+
+def _swish(call: Call, x: Tensor, alpha: float) -> Step:
+    return call.numpy("multiply", x, _sigmoid(call, call.numpy("multiply", x, call.attribute("alpha", float, alpha))))
+
+
 def _gelu(call: Call, x: Tensor) -> Step:
     if call.choice("approximate", "none", "tanh") == "tanh":
         cubic = call.numpy("add", x, call.numpy("multiply", call.numpy("power", x, 3), 0.044715))
@@ -128,7 +137,15 @@ _FUNCTIONS: dict[str, Callable[[Call, Tensor], Step]] = {
     "Sigmoid": _sigmoid,
     "Tanh": _tanh,
     "Softplus": _softplus,
+    "Softsign": lambda call, x: call.numpy("divide", x, call.numpy("add", call.numpy("absolute", x), 1)),
     "Gelu": _gelu,
+    MICROSOFT + "Gelu": _gelu,
+    "Swish": lambda call, x: _swish(call, x, 1.0),
+    MICROSOFT + "QuickGelu": lambda call, x: _swish(call, x, 1.702),
+    "Celu": _celu,
+    "ThresholdedRelu": lambda call, x: call.apply(
+        Where(), call.apply(Compare("greater"), x, call.attribute("alpha", float, 1.0)), x, 0
+    ),
     "Erf": lambda call, x: Step(Curve("erf"), [x], "inexact"),
     "LeakyRelu": _leaky_relu,
     "Elu": lambda call, x: _elu(call, x, call.attribute("alpha", float, 1.0)),
@@ -145,7 +162,7 @@ _FUNCTIONS: dict[str, Callable[[Call, Tensor], Step]] = {
 
 @operator(*_FUNCTIONS)
 def _function(call: Call) -> Value:
-    return _FUNCTIONS[call.kind](call, call.real())
+    return _FUNCTIONS[call.node.kind](call, call.real())
 
 
 @operator("PRelu", inputs=2)

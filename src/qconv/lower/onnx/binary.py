@@ -120,6 +120,12 @@ def _variadic(call: Call) -> Value:
     return reduce(lambda total, x: call.numpy(_VARIADIC[call.kind], total, x), inputs)
 
 
+@operator("Mean", inputs=(1, MANY))
+def _mean(call: Call) -> Value:
+    call.real()
+    return call.numpy("multiply", call.instead("Sum", call.node.inputs), 1 / len(call.node.inputs))
+
+
 @operator("Pow", inputs=2)
 def _pow(call: Call) -> Value:
     base, exponent = _numbers(call)

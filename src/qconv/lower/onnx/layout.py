@@ -8,6 +8,7 @@ _NEED_THE_FILE_LAYOUT = {
     *("Conv", "ConvInteger", "ConvTranspose", "FusedConv", "MatMul", "QLinearMatMul", "DynamicQuantizeLinear"),
     *("BatchNormalization", "InstanceNormalization", "LRN"),
     *("Reshape", "Transpose", "Gather", "DepthToSpace", "SpaceToDepth", "Expand"),
+    *("LayerNormalization", "LpNormalization", "GatherElements", "GatherND", "ScatterND", "TopK"),
 }
 
 

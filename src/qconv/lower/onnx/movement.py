@@ -154,12 +154,6 @@ def _qlinear_concat(call: Call) -> Value:
     return replace(step, fidelity=call.microsoft_fidelity)
 
 
-@operator("Gather", inputs=2)
-def _gather(call: Call) -> Value:
-    x = held(call)
-    return moved(call, Gather(call.axis(len(shape_of(x)), 0)), x, call.input(1))
-
-
 def _sizes(call: Call) -> Shape:
     sizes = tuple(required("shape", call.indices(1)))
     call.context.builder.limits.check_tensor(call.node.name, sizes, 1)

@@ -8,7 +8,7 @@ import numpy as np
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.general import Reduce
 from qconv.graph.ops.movement import Reshape, Transpose
-from qconv.graph.ops.onnx_only import WindowSum
+from qconv.graph.ops.onnx_only import LayerNorm, WindowSum
 from qconv.graph.ops.reduction import DividedSoftmax
 from qconv.graph.source import SourceNode
 from qconv.graph.tensor import Tensor
@@ -99,6 +99,36 @@ def _instance_normalization(call: Call) -> Value:
     mean = call.emit(call.numpy("divide", call.apply(total, x, fidelity="inexact"), count))
     squares = call.apply(total, call.numpy("square", call.numpy("subtract", x, mean)), fidelity="inexact")
     return _normalized(call, x, mean, call.numpy("divide", squares, count))
+
+
+@operator("LayerNormalization", inputs=(2, 3))
+def _layer_normalization(call: Call) -> Value:
+    x = call.real()
+    op = LayerNorm(call.axis(len(x.shape), -1), call.attribute("epsilon", float, 1e-5))
+    return call.apply(op, x, call.input(1), call.input(2) if call.has(2) else 0, fidelity="inexact")
+
+
+@operator("GroupNormalization", inputs=3)
+def _group_normalization(call: Call) -> Value:
+    x, groups = _with_channels(call), call.attribute("num_groups", int)
+    if groups < 1 or x.shape[1] % groups:
+        raise InvalidValueError(f"num_groups: expected a divisor of {x.shape[1]}, got {groups}")
+    grouped = Reshape((x.shape[0], groups, x.shape[1] // groups, math.prod(x.shape[2:])))
+    # Before opset 21 the scale and the bias have one value for each group.
+    per_group = Reshape((groups, x.shape[1] // groups if call.context.opset >= 21 else 1, 1))
+    operands = Step(grouped, [x]), Step(per_group, [call.input(1)]), Step(per_group, [call.input(2)])
+    y = call.apply(LayerNorm(2, call.attribute("epsilon", float, 1e-5)), *operands, fidelity="inexact")
+    return call.apply(Reshape(x.shape), y, fidelity="inexact")
+
+
+@operator("LpNormalization")
+def _lp_normalization(call: Call) -> Value:
+    x, power = call.real(), call.attribute("p", int, 2)
+    if power not in (1, 2):
+        raise InvalidValueError(f"attribute p: expected 1 or 2, got {power}")
+    norm = call.instead(f"ReduceL{power}", [x.name], axes=np.array([call.axis(len(x.shape), -1)], np.int64))
+    divisor = call.numpy("maximum", norm, float(np.finfo(x.dtype).smallest_subnormal))  # zeros stay zeros
+    return call.numpy("divide", x, divisor, fidelity="inexact")
 
 
 @operator("LRN")

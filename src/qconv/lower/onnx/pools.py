@@ -94,6 +94,7 @@ def _average_pool(call: Call) -> Value:
     else:
         counted, counting = x.shape[2:], window
         if call.flag("count_include_pad"):
+            stated = stated if mlas else window  # onnx.reference also counts what `ceil_mode` adds
             beyond = tuple(full - part for full, part in zip(window.after, stated.after, strict=True))
             counted, counting = stated.padded_size(counted), replace(window, before=(0,) * window.rank, after=beyond)
         counts = call.apply(WindowSum(counting), np.ones((1, 1, *counted), x.dtype))

@@ -13,6 +13,8 @@ from qconv.lower.onnx.call import Call, operator, positive_axes
 from qconv.lower.onnx.context import Step, Target, Value
 from qconv.lower.onnx.movement import held, moved, shape_of
 
+_TERMS = {"ReduceL1": "absolute", "ReduceL2": "square", "ReduceSumSquare": "square"}
+
 
 def _axes(call: Call, rank: int) -> tuple[int, ...]:
     axes = call.indices(1, "axes") or (() if call.flag("noop_with_empty_axes") else range(rank))
@@ -39,11 +41,11 @@ def _product(call: Call) -> Value:
     return Step(op, [x], "inexact" if x.dtype.kind == "f" else None)
 
 
-@operator("ReduceSum", "ReduceMean", "ReduceL2", "ReduceSumSquare", inputs=(1, 2))
+@operator("ReduceSum", "ReduceMean", *_TERMS, inputs=(1, 2))
 def _sum(call: Call) -> Value:
     x = call.input()
     axes = _axes(call, len(x.shape))
-    terms = x if call.kind in ("ReduceSum", "ReduceMean") else call.numpy("multiply", x, x)
+    terms = call.numpy(_TERMS[call.kind], x) if call.kind in _TERMS else x
     op = Reduce("sum", axes, call.flag("keepdims", True), _sum_order(call, x, axes))
     sums = call.apply(op, terms, fidelity="inexact" if x.dtype.kind == "f" else None)
     if call.kind != "ReduceMean":

@@ -1,4 +1,4 @@
-"""Nearest and linear resizing. Coordinates are computed in float32, as ONNX Runtime does."""
+"""Nearest, linear and cubic resizing. Coordinates are computed in float32, as ONNX Runtime does."""
 
 import numpy as np
 
@@ -24,7 +24,7 @@ _FRACTION_BITS = 10
 
 
 def _variant(node: SourceNode) -> str | None:
-    refused = {"mode": "cubic", "coordinate_transformation_mode": "tf_crop_and_resize", "antialias": 1}
+    refused = {"coordinate_transformation_mode": "tf_crop_and_resize", "antialias": 1}
     return next((f"{name}={value}" for name, value in refused.items() if has_attribute(node, name, value)), None)
 
 
@@ -36,8 +36,9 @@ def _resize(call: Call) -> Value:
         for axis, (size, scale) in sorted(_sizes_and_scales(call, shape).items())
         if scale != 1
     }
-    if call.choice("mode", "nearest", "linear") == "linear" and places:
-        return _linear(call, {axis: coordinates for axis, (coordinates, _) in places.items()})
+    if (mode := call.choice("mode", "nearest", "linear", "cubic")) != "nearest" and places:
+        interpolate = _linear if mode == "linear" else _cubic
+        return interpolate(call, {axis: coordinates for axis, (coordinates, _) in places.items()})
     y: Value = x
     for axis, (coordinates, scale) in reversed(places.items()):
         y = moved(call, Gather(axis), y, call.emit(np.clip(_nearest(call, coordinates, scale), 0, shape[axis] - 1)))
@@ -111,3 +112,22 @@ def _linear(call: Call, places: dict[int, Array]) -> Step:
         weights.append(np.where(neighbours[0] == neighbours[1], 0.5, distances[::-1]))
     op = Interpolate(axes=tuple(sorted(places)), indices=tuple(indices), weights=tuple(weights))
     return Step(op, [x], "inexact", x.quantization)
+
+
+def _cubic(call: Call, places: dict[int, Array]) -> Value:
+    """One axis after another, the last first."""
+    x, a = call.real(), np.float32(call.attribute("cubic_coeff_a", float, -0.75))
+    offsets = np.arange(-1, 3, dtype=np.float32)[:, None]
+    y: Value = x
+    for axis, coordinates in reversed(places.items()):
+        neighbours = np.floor(coordinates) + offsets
+        distances = abs(coordinates - np.floor(coordinates) - offsets)
+        near = ((a + 2) * distances - (a + 3)) * distances * distances + 1
+        far = ((a * distances - 5 * a) * distances + 8 * a) * distances - 4 * a
+        weights, inside = np.stack([far[0], *near[1:3], far[3]]), np.clip(neighbours, 0, x.shape[axis] - 1)
+        if call.flag("exclude_outside"):
+            weights = np.where(inside == neighbours, weights, 0)
+            weights = weights / weights.sum(axis=0)
+        op = Interpolate(axes=(axis,), indices=(inside.astype(np.int64),), weights=(weights,))
+        y = call.apply(op, y, fidelity="inexact")
+    return y
