@@ -198,3 +198,19 @@ def test_mutations_run_or_are_refused(content, mutate):
     rng = np.random.default_rng(0)
     assert runs(content)
     assert {runs(mutate(content, rng)) for _ in range(80)} == {True, False}
+
+
+@pytest.mark.parametrize("kind", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("kernel", [[2000, 2000], [1, 10**7]])
+def test_a_pool_that_dwarfs_its_image_is_refused(kind, kernel):
+    m = Model()
+    x = m.dequantize(m.input("x", np.uint8, X.shape), 1.0)
+    with pytest.raises(qconv.QConvError, match="kernel: expected one in proportion to the image"):
+        load(m.build(m.node(kind, x, kernel_shape=kernel, auto_pad="SAME_UPPER")))
+
+
+def test_a_huge_stride_with_as_much_padding_runs():
+    proto = layer()
+    attribute("strides", [2**31 - 1, 1])(proto)
+    attribute("pads", [2**31 - 1, 0, 0, 0])(proto)
+    assert load(proto).run(X)[0].tolist() == [[[[0, 0], [4, 9]], [[1, 1], [13, 28]]]]

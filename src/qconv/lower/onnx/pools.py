@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import FLOAT
+from qconv.arithmetic.rounding import Array
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.general import Reduce
@@ -19,6 +21,8 @@ from qconv.lower.onnx.call import MICROSOFT, Call, operator, required
 from qconv.lower.onnx.context import Coded, Step, Target, Value
 from qconv.lower.onnx.movement import held, moved, shape_of
 from qconv.lower.onnx.windows import sliding_window, with_ceiling
+
+_TAPS_ON_ANY_IMAGE = 4096
 
 
 def _channels_last(call: Call) -> bool:
@@ -41,6 +45,9 @@ def _windows(call: Call, shape: Shape) -> tuple[Window, Window]:
         raise InvalidValueError(
             f"pads: expected less than the kernel {window.spans}, got {window.before + window.after}"
         )
+    # No tensor grows with a pool's kernel, so no size limit would stop one that takes hours to visit padding.
+    if window.taps > max(_TAPS_ON_ANY_IMAGE, math.prod(2 * size for size in image)):
+        raise InvalidValueError(f"kernel: expected one in proportion to the image {image}, got {window.kernel}")
     call.context.builder.limits.check_tensor("window", window.padded_size(image), 8)
     return window, with_ceiling(window, image) if call.flag("ceil_mode") else window
 
@@ -84,6 +91,17 @@ def _qlinear_average_pool(call: Call) -> Value:
     return replace(step, fidelity=call.microsoft_fidelity, quantization=target.quantization)
 
 
+def _tap_counts(window: Window, image: Shape, counted: Window) -> Array:
+    """How many taps lie inside the image or the padding of `counted`, at each position."""
+    counts = []
+    for axis, positions in enumerate(window.output_size(image)):
+        starts = np.arange(positions) * window.strides[axis] - window.before[axis]
+        edges = np.array([[-counted.before[axis]], [image[axis] + counted.after[axis]]])
+        first, end = np.clip(-((starts - edges) // window.dilations[axis]), 0, window.kernel[axis])
+        counts.append(end - first)
+    return reduce(np.multiply.outer, counts)
+
+
 @operator("AveragePool", "GlobalAveragePool")
 def _average_pool(call: Call) -> Value:
     x, coded, mlas = call.real(), call.coded(), call.context.rules.floats == "mlas"
@@ -92,13 +110,10 @@ def _average_pool(call: Call) -> Value:
         sums = Reduce("sum", tuple(range(2, len(x.shape))), True, "four-lanes" if mlas else "numpy")
         step = call.numpy("divide", Step(sums, [x], "inexact"), math.prod(x.shape[2:]))
     else:
-        counted, counting = x.shape[2:], window
-        if call.flag("count_include_pad"):
-            stated = stated if mlas else window  # onnx.reference also counts what `ceil_mode` adds
-            beyond = tuple(full - part for full, part in zip(window.after, stated.after, strict=True))
-            counted, counting = stated.padded_size(counted), replace(window, before=(0,) * window.rank, after=beyond)
-        counts = call.apply(WindowSum(counting), np.ones((1, 1, *counted), x.dtype))
-        step = call.numpy("divide", Step(WindowSum(window), [x], "inexact"), counts)
+        # onnx.reference also takes what `ceil_mode` adds for padding.
+        counted = (stated if mlas else window) if call.flag("count_include_pad") else Window.of(window.kernel)
+        totals = call.emit(Step(WindowSum(window), [x], "inexact"))
+        step = call.numpy("divide", totals, _tap_counts(window, x.shape[2:], counted).astype(x.dtype))
     if coded and max(window.dilations) == 1:
         step = replace(step, shortcut=call.context.fusion([coded], lambda to: _integer_average(call, coded, to)))
     return replace(step, fidelity="inexact")
