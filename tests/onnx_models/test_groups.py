@@ -82,6 +82,14 @@ GROUPS = {
     "double pair": lambda m: m.pair(m.pair(conv(m), 0.06, U8(128)), 0.04, U8(30)),
     "triple pair": lambda m: m.pair(m.pair(m.pair(conv(m), 0.06, U8(128)), 0.04, U8(30)), 0.03, U8(90)),
     "transposed": lambda m: out(m, m.node("ConvTranspose", image(m), weights(m, axis=1), bias(m), strides=[2, 2])),
+    "transposed with float bias": lambda m: out(
+        m,
+        m.node("ConvTranspose", image(m), weights(m, axis=1), np.float32([0.1, -0.2, 0.33, 1]), strides=[3, 3]),
+        scale=0.002,
+    ),
+    "transposed with float weights": lambda m: out(
+        m, m.node("ConvTranspose", image(m), W * np.float32(0.005) + np.float32(0.02))
+    ),
     "matmul": lambda m: out(m, m.node("MatMul", rows(m), matrix(m))),
     "matmul of transposed weights": lambda m: out(
         m, m.node("MatMul", rows(m), m.node("Transpose", weights(m, W.reshape(4, 36))))

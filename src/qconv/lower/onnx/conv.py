@@ -102,15 +102,16 @@ def _conv(call: Call) -> Value:
     w = layers.coded_weights(call, *axes)
 
     def fuse(target: Target) -> Step | None:
-        # ONNX Runtime has no integer transposed convolution. The TFLite family has.
-        if geometry.transposed and call.context.profile.family == "onnx":
-            return None
         weights = w or layers.weights_quantized_unasked(call)
         if not x or not weights or not layers.runtime_has_kernel(x, weights):
             return None
         scales = geometry.for_each_channel(weights.quantization.scales)
         if (bias := layers.group_bias(call, x.scale * scales, geometry.channels, _BIAS_SCALE_TOLERANCE)) is None:
             return None
+        if geometry.transposed and call.context.profile.family == "onnx":
+            # ONNX Runtime has no integer kernel for it, yet it quantizes float weights and biases all the same.
+            y = _as_written(call, geometry, x, weights, None if call.coded(layers.BIAS) else bias)
+            return call.apply(target.quantize, replace(y, fidelity="inexact"), fidelity="inexact")
         _note_layout(call)
         op = geometry.conv(call, weights.codes, weights.quantization.zero_points, bias)
         return layers.requantized(call, op, x, scales, target)
@@ -118,12 +119,14 @@ def _conv(call: Call) -> Value:
     return replace(_as_written(call, geometry, x, w), fidelity="inexact", shortcut=call.context.fusion([x], fuse))
 
 
-def _as_written(call: Call, geometry: _Geometry, x: Coded | None, w: Coded | None) -> Step:
-    """A convolution that stays in float, from the exact integer sum where both operands are quantized."""
-    bias = None
+def _as_written(call: Call, geometry: _Geometry, x: Coded | None, w: Coded | None, bias: Array | None = None) -> Step:
+    """A convolution that stays in float, from the exact integer sum where both operands are quantized.
+
+    A `bias` in steps of that sum replaces the file's.
+    """
     if x and x.is_activation and w:
         scales = x.scale * geometry.for_each_channel(w.quantization.scales)
-        bias = layers.whole_bias(call, scales, geometry.channels)
+        bias = layers.whole_bias(call, scales, geometry.channels) if bias is None else bias
         op = geometry.conv(call, w.codes, w.quantization.zero_points, 0 if bias is None else bias)
         sums = Step(replace(op, input_zero_point=x.zero_point), [x.codes], "inexact")
         y = replace(scaled_sums(call, sums, scales, axis=1), fidelity="inexact")
