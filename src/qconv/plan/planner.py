@@ -124,8 +124,7 @@ class _Planner:
         if step := depthwise_step(layer, self.isa, self.threads):
             return step
         arguments = (layer, self.isa, self.threads)
-        winograd = [step for step in winograd_steps(*arguments) if step.scratch_bytes <= self.scratch_budget]
-        choices = [dense_step(*arguments), paired_step(*arguments), *winograd]
+        choices = [dense_step(*arguments), paired_step(*arguments), *winograd_steps(*arguments, self.scratch_budget)]
         return min(filter(None, choices), key=self._cost)
 
     def _cost(self, step: KernelStep) -> float:

@@ -52,6 +52,7 @@ class Product:
     """As a share of `steps`, for tiles of one to four vectors."""
     pixel_multiple: int = 1
     has_narrow_last_block: bool = True
+    band_bytes: int = CACHE_BYTES
 
 
 class Tiling(NamedTuple):
@@ -63,9 +64,9 @@ class Tiling(NamedTuple):
     blocks_per_task: int
 
 
-def band_heights(rows: int, row_bytes: int, threads: int) -> Iterator[int]:
+def band_heights(rows: int, row_bytes: int, threads: int, band_bytes: int = CACHE_BYTES) -> Iterator[int]:
     """A few even divisions of the rows, from the tallest that fits the cache."""
-    fewest = ceil_div(rows, max(CACHE_BYTES // row_bytes, 1))
+    fewest = ceil_div(rows, max(band_bytes // row_bytes, 1))
     counts = {fewest, fewest + 1, ceil_div(rows, max(_FIRST_LEVEL_BYTES // row_bytes, 1))}
     counts |= {ceil_div(fewest, threads) * threads * factor for factor in (1, 2, 3, 4, 8)}
     yield from sorted({ceil_div(rows, count) for count in counts}, reverse=True)
@@ -85,7 +86,7 @@ def best_tiling(product: Product, threads: int) -> Tiling | None:
 
 
 def _tilings(p: Product, threads: int) -> Iterator[Tiling]:
-    for rows in band_heights(p.rows, p.row_bytes, threads):
+    for rows in band_heights(p.rows, p.row_bytes, threads, p.band_bytes):
         bands = ceil_div(p.rows, rows)
         band_pixels, last_pixels = rows * p.row_pixels, (p.rows - (bands - 1) * rows) * p.row_pixels
         staging = p.rows * p.row_cost + bands * p.halo_cost

@@ -10,13 +10,13 @@ from qconv.kernels.winograd import ALGORITHMS, Winograd, transform_square
 from qconv.plan.dense import tile_for
 from qconv.plan.layer import Layer
 from qconv.plan.steps import KernelStep
-from qconv.plan.tiling import Product, best_tiling
+from qconv.plan.tiling import CACHE_BYTES, Product, best_tiling
 from qconv.vector import I8, I16, U8
 
 _LARGEST_INPUT = 128  # inputs are staged as int8
 
 
-def winograd_steps(layer: Layer, isa: Isa, threads: int) -> Iterator[KernelStep]:
+def winograd_steps(layer: Layer, isa: Isa, threads: int, scratch_budget: int) -> Iterator[KernelStep]:
     op, source, output = layer.op, layer.image("input"), layer.image("output")
     if op.window.kernel != (1, 3, 3) or set(op.window.strides + op.window.dilations) != {1} or op.groups > 1:
         return
@@ -27,11 +27,12 @@ def winograd_steps(layer: Layer, isa: Isa, threads: int) -> Iterator[KernelStep]
     for side, algorithm in ALGORITHMS.items():
         exact = max(map(abs, layer.weight_range)) <= algorithm.largest_weight
         exact = exact and layer.weight_magnitudes.max() * _LARGEST_INPUT <= algorithm.largest_sum
-        if exact and min(output.size[1:]) >= side and (step := _step(layer, side, isa, threads)):
+        step = _step(layer, side, isa, threads, scratch_budget) if exact and min(output.size[1:]) >= side else None
+        if step and step.scratch_bytes <= scratch_budget:
             yield step
 
 
-def _step(layer: Layer, side: int, isa: Isa, threads: int) -> KernelStep | None:
+def _step(layer: Layer, side: int, isa: Isa, threads: int, scratch_budget: int) -> KernelStep | None:
     output, dot, inputs = layer.image("output"), isa.word_dot, layer.op.input_channels
     points, across, depth = (side + 2) ** 2, ceil_div(output.size[2], side), ceil_div(inputs, 16) * 16
     product = Product(
@@ -49,6 +50,7 @@ def _step(layer: Layer, side: int, isa: Isa, threads: int) -> KernelStep | None:
         dot_cost=dot.cost,
         registers=isa.registers - 1 - dot.spare_registers,
         has_narrow_last_block=False,
+        band_bytes=min(scratch_budget * 2 // 3, CACHE_BYTES),  # the rest holds the input itself
     )
     tiling = best_tiling(product, threads)
     if not tiling or (width := tiling.vectors * isa.lanes) > output.channels:
