@@ -57,8 +57,17 @@ def _moves(m, x):
     return m.node("ArgMax", m.node("Expand", m.node("Unsqueeze", y, [0]), m.node("Shape", y)), axis=1)
 
 
+def _heads(m, x):
+    y = m.node("Resize", m.pair(x, 0.1, np.uint8(0)), None, [1.0, 1, 0.5, 2], mode="cubic", exclude_outside=1)
+    y = m.node("GroupNormalization", y, [1.0] * 4, [0.0] * 4, num_groups=2)
+    y = m.node("LpNormalization", m.node("LayerNormalization", y, [1.0] * 12, [2.0], axis=3), p=1)
+    y = m.node("ScatterND", y, [[0, 1, 2]], np.ones((1, 12), np.float32))
+    _, best = m.node("TopK", m.pair(y, 0.1, np.uint8(0)), [2], outputs=2)
+    return m.node("GatherND", m.node("GatherElements", m.node("Mean", y, y), best, axis=3), [[1, 2]], batch_dims=1)
+
+
 def seed_models():
-    for build in (_qoperator, _qdq, _dynamic, _moves):
+    for build in (_qoperator, _qdq, _dynamic, _moves, _heads):
         model = Model()
         yield model.build(build(model, model.input("x", np.float32, (1, 4, 6, 6)))).SerializeToString()
 
