@@ -46,6 +46,10 @@ def test_a_folder_with_an_unreadable_file(tmp_path):
     assert (result.labelled, result.accuracy, calls[-1]) == (3, (2 / 3, 0), (5, 5))
 
 
+def test_a_readme_in_the_folder_needs_no_label():
+    assert read_truth([3, 1], ["README.md", "a.png", "b.png"]) == {"a.png": 3, "b.png": 1}
+
+
 def test_a_stack_on_disk_is_streamed(tmp_path):
     model = ModelBuilder()
     model.op("RELU", [model.input((1, 256, 256, 1), np.int8, 1.0)], (1, 256, 256, 1), None, 1.0)

@@ -25,7 +25,7 @@ def test_both_roundings_side_by_side():
     assert [xnnpack.steps.get(name) for name in wanted] == [1.25, None, None, None, None, 1]
 
 
-@pytest.mark.parametrize("at", ["second[0,5,1,3]", "#2[5, 1, 3]", " second [0,-1,1,-1] "])
+@pytest.mark.parametrize("at", ["second[0,5,1,3]", "#2[5, 1, 3]", "second[0][5][1][3]", " second [0,-1,1,-1] "])
 def test_ways_to_name_a_value(at):
     result = qconv.explain(MODEL, IMAGE, at)
     assert (result.tensor, result.position, result.index) == ("second", 2, (0, 5, 1, 3))

@@ -70,6 +70,15 @@ def test_raw_bytes_may_hold_several_samples(samples, model, tmp_path):
     assert result_of(saved(tmp_path / "x.bin", stack.tobytes()), model) == stack.tolist()
 
 
+@pytest.mark.parametrize("declared", [(1, 4, 3, 1), (1, 1, 4, 3)])
+def test_axes_of_size_one_may_be_left_out(declared, tmp_path):
+    model, stack = qconv.load(reshaping_model(declared, scale=1)), X.reshape(2, 4, 3)
+    assert result_of(saved(tmp_path / "x.npy", stack), model) == X.reshape(2, 12).tolist()
+    assert result_of(saved(tmp_path / "x.npy", stack[0]), model) == X.reshape(2, 12)[:1].tolist()
+    with pytest.raises(qconv.QConvError, match="expected shape"):
+        result_of(saved(tmp_path / "x.npy", stack[0].T), model)
+
+
 def test_raw_float64_is_told_from_two_float32_samples(tmp_path):
     model, x = qconv.load(onnx_quantizer([1, 4], 1, np.uint8(0))), np.arange(1.0, 9).reshape(2, 4)
     assert result_of(saved(tmp_path / "x.bin", x.astype("<f4").tobytes()), model) == x.tolist()

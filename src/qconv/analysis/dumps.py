@@ -1,6 +1,5 @@
 """Reads the tensors that a device produced, however they were saved, and fits them to a model."""
 
-import io
 import json
 import os
 import re
@@ -12,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from qconv.analysis.dump_values import expected_count, fitted
+from qconv.analysis.files import load_numpy
 from qconv.analysis.names import LooseNames, find_tensor
 from qconv.analysis.serial_log import Numbers, Run, find_runs, has_bare_hex, parse_numbers
 from qconv.api.feeds import as_array
@@ -97,7 +97,7 @@ class _Reader:
     def _add_file(self, path: Path, name: str | None, hint: str | None = None) -> None:
         where, content, suffix = repr(str(path)), read_bytes(path), path.suffix.lower()
         if content.startswith((b"\x93NUMPY", b"PK\x03\x04")) or suffix in (".npy", ".npz"):
-            loaded = load_numpy(where, content)
+            loaded = load_numpy(content, f"{where}: ")
             if isinstance(loaded, dict):
                 self.add_arrays(where, loaded, name)
             else:
@@ -206,11 +206,3 @@ class _Reader:
                 f"{sum(sizes[name] for name in outputs)}: say which with --tensor"
             )
         return [hint or outputs[0]]
-
-
-def load_numpy(where: str, content: bytes) -> Any:
-    try:
-        loaded = np.load(io.BytesIO(content), allow_pickle=False)
-        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except Exception as error:  # damage surfaces from zipfile, zlib, tokenize and NumPy, each with its own types
-        raise InvalidValueError(f"{where}: expected a NumPy file of numbers: {error}") from None

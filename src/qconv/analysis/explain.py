@@ -56,6 +56,8 @@ def _element(graph: Graph, at: str) -> tuple[str, Shape]:
         raise InvalidTypeError(f"at: expected text such as '#1[0,2,3,4]', got {type(at).__name__}")
     if not (found := re.fullmatch(r"(.*)\[([-0-9,\s]{0,200})\]\s*", at, re.DOTALL)):
         raise InvalidValueError(f"at: expected a tensor and an index, such as '#1[0,2,3,4]', got {at!r}")
+    if found[1].endswith("]") and found[1] not in graph.traced:  # C's conv[0][2][3][4]
+        return _element(graph, f"{found[1][:-1]},{found[2]}]")
     name = find_tensor(graph, found[1] if found[1] in graph.traced else found[1].strip())
     shape, words = graph.tensors[name].shape, found[2].replace(",", " ").split()
     if len(words) == len(shape) - 1 and shape[0] == 1:

@@ -1,6 +1,7 @@
-"""Writes a file or a folder whole or not at all."""
+"""Reads and writes NumPy files, and writes a file or a folder whole or not at all."""
 
 import hashlib
+import io
 import json
 import os
 import secrets
@@ -90,6 +91,15 @@ def _retire(folder: Path, name: str, digest: str) -> None:
         file.rename(kept)
     if file.parent != folder and not any(file.parent.iterdir()):
         file.parent.rmdir()
+
+
+def load_numpy(content: bytes, prefix: str = "") -> Array | dict[str, Array]:
+    """An .npy or .npz file. `prefix` starts the message if it is damaged."""
+    try:
+        loaded = np.load(io.BytesIO(content), allow_pickle=False)
+        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except Exception as error:  # NumPy, zipfile and zlib raise a dozen types on a damaged file
+        raise InvalidValueError(f"{prefix}cannot read this NumPy file: {error}") from None
 
 
 def save_npz(file: Path | BinaryIO, arrays: Mapping[str, Array]) -> None:

@@ -1,6 +1,5 @@
 """Reads a model's input from a user's file."""
 
-import io
 import math
 import os
 import re
@@ -10,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qconv.analysis.files import PathLike
+from qconv.analysis.files import PathLike, load_numpy
 from qconv.analysis.inputs_image import image_input, is_image
 from qconv.api.feeds import fit
 from qconv.api.model import Model, TensorInfo, session_of
@@ -57,7 +56,8 @@ def _decode(
         raise InvalidValueError("mean and std apply to images only, and this file is not one")
     if is_numpy:
         arrays = _numpy_arrays(content, model)
-        return Input(arrays, "; ".join(_describe(arrays[info.name], info) for info in model.inputs))
+        shaped = {info.name: _with_unit_axes(arrays[info.name], info) for info in model.inputs}
+        return Input(shaped, "; ".join(_describe(shaped[info.name], info) for info in model.inputs))
     if suffix in (".npy", ".npz"):
         raise InvalidValueError(f"expected a NumPy file, but it starts with {content[:8]!r}")
     if suffix in _TEXT_SUFFIXES or _LISTED_NUMBERS.fullmatch(content):
@@ -74,11 +74,7 @@ def _only_input(model: Model) -> TensorInfo:
 
 
 def _numpy_arrays(content: bytes, model: Model) -> dict[str, Array]:
-    try:
-        loaded = np.load(io.BytesIO(content), allow_pickle=False)
-        found = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except Exception as error:  # NumPy, zipfile and zlib raise a dozen types on a damaged file
-        raise InvalidValueError(f"cannot read this NumPy file: {error}") from None
+    found = load_numpy(content)
     if isinstance(found, np.ndarray):
         return {_only_input(model).name: found}
     names = [info.name for info in model.inputs]
@@ -88,8 +84,19 @@ def _numpy_arrays(content: bytes, model: Model) -> dict[str, Array]:
         if found.keys() >= set(keys) and f"arr_{len(names)}" not in found:
             return {name: np.asarray(found[key]) for name, key in zip(names, keys, strict=True)}
     if len(found) == len(names) == 1:
-        return {names[0]: np.asarray(*found.values())}
+        return {names[0]: np.asarray(next(iter(found.values())))}
     raise InvalidValueError(f"expected arrays named {names}, or input0, input1 and so on; found {list(found)}")
+
+
+def _with_unit_axes(array: Array, info: TensorInfo) -> Array:
+    """Grey images are usually saved without their channel axis, singly or stacked."""
+    if info.shape is None or array.ndim >= len(info.shape) or (isinstance(info.shape[0], int) and info.shape[0] != 1):
+        return array
+    sample = info.shape[1:]
+    long_axes = tuple(size for size in sample if size != 1)
+    if array.shape == sample or len(long_axes) < 2 or long_axes not in (array.shape, array.shape[1:]):
+        return array
+    return array.reshape(1 if array.shape == long_axes else len(array), *map(int, sample))  # type: ignore[arg-type]
 
 
 def _describe(array: Array, info: TensorInfo) -> str:

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -76,7 +77,7 @@ class Layer:
         places: dict[str, Hashable] = {node.output: place for place, node in enumerate(self.nodes)}
         places |= {name: name for name in self.inputs}
         return tuple(
-            (fingerprint(node.op), *(places.get(n, fingerprint(self.graph.tensors[n].data)) for n in node.inputs))
+            (_op_fingerprint(node), *(places.get(n, fingerprint(self.graph.tensors[n].data)) for n in node.inputs))
             for node in self.nodes
         )
 
@@ -125,6 +126,16 @@ def fingerprint(value: object) -> Hashable:
     return value
 
 
+_OP_FINGERPRINTS: WeakKeyDictionary[Node, Hashable] = WeakKeyDictionary()
+
+
+def _op_fingerprint(node: Node) -> Hashable:
+    """Kept, because hashing a layer's weights costs more than running it."""
+    if node not in _OP_FINGERPRINTS:
+        _OP_FINGERPRINTS[node] = fingerprint(node.op)
+    return _OP_FINGERPRINTS[node]
+
+
 class SharedRuns:
     """Runs one input under several profiles, computing each node once for all that agree up to it."""
 
@@ -137,7 +148,7 @@ class SharedRuns:
         given |= {name: self._inputs[name] for name in graph.inputs}
         values = {name: (fingerprint(x), x) for name, x in given.items()}
         for node in graph.nodes:
-            key = (fingerprint(node.op), *(values[name][0] for name in node.inputs))
+            key = (_op_fingerprint(node), *(values[name][0] for name in node.inputs))
             if key not in self._results:
                 result = run_op(node.op, *(values[name][1] for name in node.inputs))
                 self._results[key] = fingerprint(result), result

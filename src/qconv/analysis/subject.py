@@ -57,7 +57,8 @@ def pair_of(model: Model, match: Match) -> tuple[Profile, Profile]:
     if len(chosen) == 1 and chosen[0] != model.profile:
         return model.profile, chosen[0]
     if len(chosen) != 2:
-        raise InvalidValueError(f"match: expected two profiles to compare, or observed tensors; got {len(chosen)}")
+        found = f"only {chosen[0].name}, which is the model's default" if len(chosen) == 1 else len(chosen)
+        raise InvalidValueError(f"match: expected two profiles to compare, or observed tensors; got {found}")
     return chosen[0], chosen[1]
 
 

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from qconv.analysis.dumps import load_numpy
+from qconv.analysis.files import load_numpy
 from qconv.api.feeds import as_array
 from qconv.arithmetic.rounding import Array
 from qconv.errors import InvalidValueError
@@ -19,6 +19,7 @@ from qconv.formats import read_bytes
 
 Labels: TypeAlias = str | os.PathLike[str] | Sequence[int] | Array | Mapping[str, int]
 
+_NEVER_INPUTS = (".md", ".txt", ".csv", ".json", ".html", ".py", ".db", ".ini", "readme", "license")
 _CLASS_COLUMN = re.compile(r"(true[ _]?)?(label|class|target|category|y)(e?s)?([ _]?(id|index|number))?")
 _NAME_COLUMN = re.compile(r"file|^name|image|path|input|sample|^index|^id$")
 
@@ -30,6 +31,8 @@ def read_truth(labels: Labels, names: list[str]) -> dict[str, int]:
     if isinstance(found, Mapping):
         return _by_name(where, dict(zip(map(str, found), _classes(where, list(found.values())), strict=True)), names)
     classes = _classes(where, found)
+    if len(classes) != len(names):
+        names = [name for name in names if not name.lower().endswith(_NEVER_INPUTS)]
     if len(classes) != len(names):
         raise InvalidValueError(f"{where}: expected {len(names)} labels, one for each input, found {len(classes)}")
     return dict(zip(names, classes, strict=True))
@@ -47,7 +50,7 @@ def _classes(where: str, value: object) -> list[int]:
 def _read(where: str, path: Path) -> object:
     content = read_bytes(path)
     if path.suffix.lower() == ".npy":
-        return load_numpy(where, content)
+        return load_numpy(content, f"{where}: ")
     try:
         text = content.decode(json.detect_encoding(content))
         return json.loads(text) if path.suffix.lower() == ".json" else _table(text)
@@ -78,7 +81,7 @@ def _table(text: str) -> list[float] | dict[str, float]:
     if listed and named:
         raise ValueError("expected a file name on every line or on none")
     if not listed and not named:
-        raise ValueError("expected a class number on each line, alone or with a file name, found none")
+        raise ValueError("expected each input's class number, alone or with a file name, found none")
     return listed or named
 
 

@@ -69,6 +69,8 @@ def _print_totals(timing: "Timing") -> None:
             rows.append([f"{peer.name} {peer.version}", *times, ratio, "same" if peer.same_bytes else "differ"])
     columns = ["Runtime", ">Best ms", ">Median ms", ">Time / qconv", "Bytes"][: 5 if len(rows) > 1 else 3]
     print_table(columns, (row[: len(columns)] for row in rows))
+    if any(row[4] == "differ" for row in rows):
+        say(f"Bytes are compared with {timing.profile}'s. Runtimes round differently: --match picks another.")
     for peer in timing.peers:
         if peer.error is not None:
             say(f"{peer.name} {peer.version} cannot run this model; --json has its message.")

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from qconv.cli.analysis_options import MatchesOption, ObservedOption, TensorOption
 from qconv.cli.common import (
     DIFFERENT,
     EngineOption,
@@ -19,7 +20,6 @@ from qconv.cli.common import (
     load_input,
     numbers,
 )
-from qconv.cli.diff_options import MatchesOption, ObservedOption, TensorOption
 from qconv.errors import InvalidValueError
 
 
@@ -56,7 +56,7 @@ def diff(
     from qconv.analysis.files import write_file
     from qconv.analysis.samples import DataSet
     from qconv.analysis.subject import pair_of
-    from qconv.cli.diff_json import print_result
+    from qconv.cli.analysis_json import print_result
     from qconv.cli.diff_text import print_dataset, print_diff
 
     check_not_a_source("--html", html, model, input, observed, labels)

@@ -8,7 +8,7 @@ from qconv.analysis.dataset import DataSetDiff
 from qconv.analysis.diff import Diff, LayerDiff
 from qconv.analysis.gaps import Gap
 from qconv.cli import diff_words as words
-from qconv.cli.common import print_table, safe, say
+from qconv.cli.common import counted, print_table, safe, say
 from qconv.cli.explain_text import heading, print_steps
 
 _MOST_LAYERS, _MOST_INPUTS, _WIDTH = 16, 10, 80
@@ -62,7 +62,7 @@ def _print_layers(layers: tuple[LayerDiff, ...]) -> None:
     say()
     print_table((">#", "operator", ">own", ">inherited", ">total", ">max", "own cause"), rows)
     if len(shown) < len(differing):
-        say(f"and {words.counted(len(differing) - len(shown), 'more differing layer')}: --json and --html list all")
+        say(f"and {counted(len(differing) - len(shown), 'more differing layer')}: --json and --html list all")
 
 
 def print_dataset(result: DataSetDiff) -> None:

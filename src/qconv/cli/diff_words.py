@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from qconv.analysis.dataset import DataSetDiff
 from qconv.analysis.diff import OBSERVED, Diff, LayerDiff
 from qconv.analysis.gaps import Gap
+from qconv.cli.common import counted
 
 _CAUSE_NAMES = {"zero-padding": "padding with 0", "16-bit-clipping": "16-bit clipping", "bias-missing": "bias left out"}
 
@@ -20,10 +21,6 @@ def cause_names(layer: LayerDiff) -> str:
 
 def shortened(name: str, width: int) -> str:
     return name if len(name) <= width else f"{name[: width - 3]}..."
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def gap_words(gap: Gap, values: int) -> str:

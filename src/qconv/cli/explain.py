@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
+from qconv.cli.analysis_options import MatchesOption
 from qconv.cli.common import InputArgument, JsonOption, MeanOption, ModelArgument, StdOption, ThreadsOption, load_input
-from qconv.cli.diff_options import MatchesOption
 
 _MOST_TERMS = 27
 
@@ -25,7 +25,7 @@ def explain(
 ) -> None:
     """Work one value through, from products to byte, with profiles side by side."""
     import qconv
-    from qconv.cli.diff_json import print_result
+    from qconv.cli.analysis_json import print_result
     from qconv.cli.explain_text import print_explanation
 
     loaded = qconv.load(model, threads=threads)

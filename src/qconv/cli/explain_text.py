@@ -2,8 +2,7 @@
 
 from qconv.analysis.explain import Explanation
 from qconv.analysis.working import STEP_ORDER, Term
-from qconv.cli.common import print_table, say
-from qconv.cli.diff_words import counted
+from qconv.cli.common import counted, print_table, say
 
 _BRIEF = ("16-bit clipping", "int32 wrap", "sum", "exact", "first rounding", "rounded", "zero point", "output")
 

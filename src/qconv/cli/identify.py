@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from qconv.cli.analysis_options import OBSERVED, MatchesOption, TensorOption
 from qconv.cli.common import (
     DIFFERENT,
     InputArgument,
@@ -16,7 +17,6 @@ from qconv.cli.common import (
     check_not_a_source,
     load_input,
 )
-from qconv.cli.diff_options import OBSERVED, MatchesOption, TensorOption
 
 
 def identify(
@@ -37,7 +37,7 @@ def identify(
     """Find the profiles that give the tensors observed on a device."""
     import qconv
     from qconv.analysis.probe import save_probe
-    from qconv.cli.diff_json import print_result
+    from qconv.cli.analysis_json import print_result
     from qconv.cli.identify_text import print_identification
 
     check_not_a_source("--probe", probe, model, input, observed)

@@ -6,9 +6,9 @@ from itertools import groupby
 from pathlib import Path
 
 from qconv.analysis.identify import Candidate, Identification
-from qconv.cli.common import print_table, say
+from qconv.cli.common import counted, print_table, say
 from qconv.cli.diff_text import print_headed, print_remarks
-from qconv.cli.diff_words import counted, gap_words
+from qconv.cli.diff_words import gap_words
 
 
 def print_identification(result: Identification, probe_file: Path | None) -> None:
