@@ -219,7 +219,7 @@ def _division(case):
 
 
 @_makes("RELU RELU6 RELU_N1_TO_1 LEAKY_RELU LOGISTIC TANH ABS")
-@_makes("HARD_SWISH ELU EXP GELU", ("int8", "uint8", "float32"))
+@_makes("HARD_SWISH ELU EXP GELU RELU_0_TO_1", ("int8", "uint8", "float32"))
 @_makes("CEIL FLOOR NEG ROUND SQRT SQUARE", ("float32",))
 @_makes("LOG RSQRT", ("int8", "float32"))
 def _unary(case):
@@ -251,6 +251,13 @@ def _probabilities(dtype):
 def _softmax(case):
     x = case.noise((60, case.pick(2, 3, 10, 91, 400)))
     case.op([case.feed(x, case.grid(0.08))], x.shape, _probabilities(case.dtype), beta=case.pick(1.0, 1.0, 0.3, 2.5))
+
+
+@_makes("LOG_SOFTMAX", ("int8", "uint8", "float32"))
+def _log_softmax(case):
+    x = case.noise((600, case.pick(2, 3, 10, 91, 400)))
+    grid = {"scale": 1 / 16, "zero_point": np.iinfo(case.dtype).max} if case.is_quantized else {}
+    case.op([case.feed(x, case.grid(0.08))], x.shape, grid)
 
 
 @_makes("L2_NORMALIZATION", ("int8", "uint8", "float32"))

@@ -95,7 +95,7 @@ def _on(dtype: str, operators: str) -> tuple[str, ...]:
 LITERT_REFERENCE = TfliteRules(
     lacks=(
         *_on("uint8", "ABS ELU EXP LOG RSQRT SQUARED_DIFFERENCE"),
-        *_on("int16", "DEPTH_TO_SPACE RELU_N1_TO_1 SPACE_TO_DEPTH SQUARED_DIFFERENCE"),
+        *_on("int16", "DEPTH_TO_SPACE RELU_0_TO_1 RELU_N1_TO_1 SPACE_TO_DEPTH SQUARED_DIFFERENCE"),
         "ADD broadcast shifts",
         "DEPTHWISE_CONV_2D int16 with int32 sums",
     )
@@ -141,7 +141,7 @@ MICRO = TfliteRules(
     int16_softmax_tables="float32",
     sigmoid="fixed-point",
     lacks=(
-        *("uint8", "GELU", "REDUCE_PROD", "RELU_N1_TO_1", "TILE", "EXP int8", "FILL int16", "LOG int8"),
+        *("uint8", "GELU", "REDUCE_PROD", "RELU_0_TO_1", "RELU_N1_TO_1", "TILE", "EXP int8", "FILL int16", "LOG int8"),
         *_on("int16", "BATCH_TO_SPACE_ND DEPTH_TO_SPACE GATHER GATHER_ND MIRROR_PAD REDUCE_MAX REDUCE_MIN"),
         *_on("int16", "RESIZE_BILINEAR SPACE_TO_BATCH_ND SPACE_TO_DEPTH"),
         *_on("int32", "FLOOR_DIV FLOOR_MOD"),

@@ -6,16 +6,18 @@ from functools import reduce
 
 import numpy as np
 
-from qconv.arithmetic.fixed_point import high_product, inverse_square_root
-from qconv.arithmetic.rounding import Array, saturate, shift_right, wrap_int32
+from qconv.arithmetic.fixed_point import high_product, inverse_square_root, twice_reciprocal_of_one_plus
+from qconv.arithmetic.rounding import INT32_MAX, Array, saturate, shift_right, type_range, wrap_int32
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.tflite_only import (
     BatchMatMul,
     Bilinear,
     Divide,
     FixedPointBilinear,
+    FixedPointLogSoftmax,
     FloatActivation,
     FloatBilinear,
+    FloatLogSoftmax,
     GatherNd,
     Int16Softmax,
     L2Normalization,
@@ -33,6 +35,11 @@ def _softmax(x: Array, beta: float) -> Array:
     return e / e.sum(axis=-1, keepdims=True)
 
 
+def _log_softmax(x: Array) -> Array:
+    exponents = x - x.max(axis=-1, keepdims=True)
+    return exponents - np.log(np.exp(exponents).sum(axis=-1, keepdims=True))
+
+
 def _in_float64(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     """Rounded from float64, a result does not depend on this machine's float32 routines."""
     return lambda x: function(x.astype(np.float64))
@@ -48,6 +55,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "l2_normalization": lambda x: x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-6),
     "leaky_relu": lambda x, slope: np.where(x > 0, x, x * slope),
     "log": _in_float64(np.log),
+    "log_softmax": _in_float64(_log_softmax),
     "logistic": _in_float64(lambda x: 1 / (1 + np.exp(-x))),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "softmax": _softmax,
@@ -144,3 +152,43 @@ def _gather_nd(op: GatherNd, x: Array, indices: Array) -> Array:
     if (outside := indices[((indices < 0) | (indices >= x.shape[: indices.shape[-1]])).any(axis=-1)]).size:
         raise InvalidValueError(f"gather: expected positions inside shape {x.shape}, got {outside[0].tolist()}")
     return x[tuple(np.moveaxis(indices, -1, 0))]
+
+
+def _logarithm(values: Array) -> Array:
+    """From Q12, at least 1, to Q5: a power of two, and a rational function about 2^(-1/4) for the rest."""
+
+    def times(a: Array, real: float) -> Array:
+        return high_product(a, round(real * 2**31))
+
+    def headroom(a: Array) -> Array:
+        return 31 - np.frexp(a)[1].astype(np.int64)
+
+    # Of two ways to normalize, half an octave apart, one lands within a quarter of an octave of the centre.
+    root, first, second = 2**0.25, headroom(values), headroom(times(values, 2**-0.5))
+    rest = np.minimum(np.minimum(2 * times(values << first, 2**-0.5), values << second), INT32_MAX)
+    octaves = np.maximum(4 * (11 - first) + 1, 4 * (12 - second) - 1) << 23
+    centre = round(2**31 / root)
+    mean, step = (rest + centre + 1) >> 1, 2 * (rest - centre)
+    square = high_product(step, step)
+    numerator = high_product(step, rest) + times(high_product(step, square), 11 / 240 * root)
+    slope = round((2 / root - root) * 2**31) + step + times(square, root / 20)
+    excess = high_product(mean, slope) + times(step, root / 4)
+    reciprocal = np.minimum(2 * twice_reciprocal_of_one_plus(excess), INT32_MAX)
+    return 2 * (times(octaves, math.log(2)) + high_product(shift_right(numerator, 6, "half-away"), reciprocal))
+
+
+@compute.register
+def _fixed_point_log_softmax(op: FixedPointLogSoftmax, x: Array) -> Array:
+    distances = x.max(axis=-1, keepdims=True).astype(np.int64) - x
+    terms = shift_right(op.exponentials[distances].astype(np.int64), 12, "half-away")
+    logarithms = _logarithm(np.minimum(terms.sum(axis=-1, keepdims=True), INT32_MAX))
+    sixteenths = shift_right(op.exponents[distances] - logarithms, 22, "half-away")
+    return saturate(sixteenths + type_range(x.dtype)[1], x.dtype)
+
+
+@compute.register
+def _float_log_softmax(op: FloatLogSoftmax, x: Array) -> Array:
+    top, input_scale, scale = x.max(axis=-1, keepdims=True), np.float32(op.input_scale), np.float32(op.scale)
+    sums = np.cumsum(op.exponentials[top.astype(np.int64) - x], axis=-1)[..., -1:]
+    offsets = (input_scale * top + np.log(sums.astype(np.float64)).astype(np.float32)) / scale
+    return saturate(np.rint(input_scale / scale * x - offsets) + op.zero_point, x.dtype)

@@ -103,6 +103,35 @@ class Int16Softmax(Op):
         return x.shape, INT16
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LogSoftmax(Op):
+    """Over the last axis of an 8-bit tensor, with e = exponentials[row maximum - x]."""
+
+    exponentials: Array
+
+    def result(self, *inputs: Tensor) -> Result:
+        (x,) = inputs
+        expect_dtype(x, BYTE_TYPES)
+        _expect_rows(x)
+        return x.shape, x.dtype
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FixedPointLogSoftmax(LogSoftmax):
+    """exponents[row maximum - x] less the logarithm of the sum of e, in Q5. It counts sixteenths down from the top."""
+
+    exponents: Array
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FloatLogSoftmax(LogSoftmax):
+    """x less the row's maximum and the logarithm of the sum of e, in float32, rounded half to even."""
+
+    input_scale: float
+    scale: float
+    zero_point: int
+
+
 @dataclass(frozen=True)
 class L2Normalization(Op):
     """128 * X / sqrt(sum of X * X along the last axis) about the middle of the type, where X = x - zero point."""

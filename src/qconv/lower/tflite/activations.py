@@ -90,6 +90,16 @@ def _relu(step: Step) -> None:
         finish_table(step, step.requantizer(DOUBLE, x.scale / y.scale, activation).apply(centered_values(step)))
 
 
+@lowers("RELU_0_TO_1")
+def _unit_relu(step: Step) -> None:
+    if step.x.dtype == FLOAT32:
+        step.finish(FloatActivation("clip", (0.0, 1.0)), step.x)
+        return
+    x, y = quantization_of(step.x), quantization_of(step.y)
+    rescaled = step.requantizer(DOUBLE, x.scale / y.scale, "relu_n1_to_1").apply(centered_values(step))
+    finish_table(step, np.maximum(rescaled, y.zero_point))
+
+
 @lowers("LEAKY_RELU")
 def _leaky_relu(step: Step) -> None:
     if not math.isfinite(alpha := step.option("alpha", 0.0)):

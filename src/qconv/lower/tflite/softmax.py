@@ -1,4 +1,4 @@
-"""Softmax. Its exponentials depend only on the distance from the row's maximum, so they are tables."""
+"""Softmax and its logarithm. The exponentials are tables, by distance from the row's maximum."""
 
 import math
 from collections.abc import Callable
@@ -13,10 +13,12 @@ from qconv.arithmetic.rounding import INT32_MAX, Array, round_float, saturate, t
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.reduction import FixedPointSoftmax, ReciprocalSoftmax
-from qconv.graph.ops.tflite_only import FloatActivation, Int16Softmax
+from qconv.graph.ops.tflite_only import FixedPointLogSoftmax, FloatActivation, FloatLogSoftmax, Int16Softmax
 from qconv.graph.tensor import FLOAT32, INT16, INT32, INT64
 from qconv.lower.tflite.step import Step, lowers, quantization_of
 from qconv.lower.tflite.tables import exp32
+
+_TOO_FAR = -(2**31)
 
 
 @lowers("SOFTMAX")
@@ -32,19 +34,47 @@ def _softmax(step: Step) -> None:
     if step.x.dtype == INT16:
         op = _int16_softmax(scale * beta, step.rules.int16_softmax_tables)
     elif step.rules.softmax == "float":
-        exponentials = exp32(-np.float32(scale) * np.float32(beta) * np.arange(256, dtype=np.float32))
+        exponentials = _float_exponentials(np.float32(scale) * np.float32(beta))
         op = ReciprocalSoftmax(exponentials=exponentials, zero_point=y.zero_point, dtype=dtype, scale=y.scale)
     else:
-        exponentials = _fixed_point_exponentials(scale * beta)
+        exponentials = _fixed_point_exponentials(_fixed_point_exponents(scale * beta))
         op = FixedPointSoftmax(exponentials=exponentials, zero_point=type_range(dtype)[0], dtype=dtype)
     step.finish(op, step.x)
 
 
-def _fixed_point_exponentials(scale: float) -> Array:
+@lowers("LOG_SOFTMAX")
+def _log_softmax(step: Step) -> None:
+    if step.x.dtype == FLOAT32:
+        step.fidelity = "inexact"
+        step.finish(FloatActivation("log_softmax"), step.x)
+        return
+    scale, y = quantization_of(step.x).scale, quantization_of(step.y)
+    if (y.scale, y.zero_point) != (wanted := (1 / 16, type_range(step.y.dtype)[1])):
+        raise InvalidValueError(f"output scale and zero point: expected {wanted}, got {(y.scale, y.zero_point)}")
+    op: Op
+    if step.rules.softmax == "float":
+        exponentials = _float_exponentials(np.float32(scale))
+        op = FloatLogSoftmax(exponentials=exponentials, input_scale=scale, scale=y.scale, zero_point=y.zero_point)
+    else:
+        exponents = _fixed_point_exponents(scale)
+        op = FixedPointLogSoftmax(exponentials=_fixed_point_exponentials(exponents), exponents=exponents)
+    step.finish(op, step.x)
+
+
+def _float_exponentials(scale: np.float32) -> Array:
+    return exp32(-scale * np.arange(256, dtype=np.float32))
+
+
+def _fixed_point_exponents(scale: float) -> Array:
+    """Minus each distance in Q5, or `_TOO_FAR` where the runtimes leave it out."""
     to_q5 = Requantizer.of(DOUBLE, min(scale * 2.0**26, INT32_MAX), 0, INT32)
     distances = np.arange(256)
     inside = distances <= fixed_point.input_radius(5, int(to_q5.shifts[0]))
-    return (inside * fixed_point.exp_of_negative(to_q5.apply(-distances * inside).astype(INT64), 5)).astype(INT32)
+    return np.where(inside, to_q5.apply(-distances * inside).astype(INT64), _TOO_FAR)
+
+
+def _fixed_point_exponentials(exponents: Array) -> Array:
+    return np.where(exponents == _TOO_FAR, 0, fixed_point.exp_of_negative(exponents, 5)).astype(INT32)
 
 
 def _int16_softmax(scale: float, precision: str) -> Int16Softmax:
