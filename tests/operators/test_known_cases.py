@@ -109,3 +109,9 @@ def test_sums_beyond_32_bits(engine, bias):
 def test_a_dead_channel_gives_the_zero_point(engine, match):
     y = qconv.qlinear_conv(row([9], u8), 1, 0, np.ones((2, 1, 1, 1), s8), [0, 1], 0, 1, 7, match=match, engine=engine)
     assert y.ravel().tolist() == [7, 16]
+
+
+def test_xnnpack_leaves_int16_to_the_optimized_kernels(engine):
+    p = qconv.conv_params(1, 0, 1, 0, 4, 0, dtype=np.int16, match="xnnpack")
+    y = qconv.conv2d(row([-10, -6, 2, 5], np.int16).mT, row([1], s8), np.zeros(1, np.int32), p, engine=engine)
+    assert y.ravel().tolist() == [-2, -1, 1, 2]

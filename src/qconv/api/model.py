@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qconv.api.feeds import Inputs, fit
-from qconv.api.options import Engine, checked_engine
+from qconv.api.options import Engine, checked_engine, thread_count
 from qconv.api.session import Session
 from qconv.arithmetic.catalog import profile
 from qconv.arithmetic.profile import Profile
@@ -72,6 +72,7 @@ def load(
     chosen, engine = None if match is None else profile(match), checked_engine(engine)
     if not isinstance(limits := limits or Limits(), Limits):
         raise InvalidTypeError(f"limits: expected qconv.Limits, got {type(limits).__name__}")
+    thread_count(threads)
     try:
         source = read_model(path, limits)
         check_supported(source)

@@ -118,7 +118,7 @@ def conv_params(
     x_zero = int(zero_point("input_zero_point", input_zero_point, type_range(dtype))[0])
     y_zero = int(zero_point("output_zero_point", output_zero_point, type_range(dtype))[0])
     w_zero = zero_point("filter_zero_point", filter_zero_point, (-128, 255), len(w_scales) if w_scales[1:] else None)
-    bounds = activation_bounds(activation, y_scale[0], y_zero, dtype, profile.activation_bounds)
+    bounds = activation_bounds(activation, y_scale[0], y_zero, dtype, _executing(profile, dtype).activation_bounds)
     rule = rescale_rule(profile, "conv", dtype, wide=dtype == INT16)
     resolved = Requantizer.of(rule, rule.real_multipliers(x_scale, w_scales, y_scale), y_zero, dtype)
     multipliers, shifts = (resolved.multipliers, resolved.shifts) if rule.is_fixed_point else (None, None)
@@ -166,6 +166,10 @@ def depthwise_conv2d(
     return _run(x, w.swapaxes(0, 3), bias, p, window, x.shape[3], "depthwise", threads, engine)
 
 
+def _executing(profile: Profile, dtype: DType) -> Profile:
+    return profile.undelegated() if dtype == INT16 else profile  # no delegate takes int16
+
+
 def _operands(x: Array, w: Array) -> tuple[Array, Array]:
     x, w = arguments.tensor("x", x, _ACTIVATION_TYPES, (4,)), arguments.tensor("w", w, BYTE_TYPES, (4,))
     if w.size == 0:
@@ -205,7 +209,9 @@ def _run(
         window=window,
         groups=groups,
         channels_last=True,
-        requantizer=_requantizer(p, rescale_rule(p.profile, kind, x.dtype, wide), x.dtype, channels),
+        requantizer=_requantizer(
+            p, rescale_rule(_executing(p.profile, x.dtype), kind, x.dtype, wide), x.dtype, channels
+        ),
         wide=wide,
     )
     graph = single_node_graph(integer_conv(p.profile, op, x.dtype), x.shape, x.dtype)

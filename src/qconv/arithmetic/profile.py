@@ -50,6 +50,12 @@ class Profile:
             if isinstance(field.type, type) and not isinstance(value, field.type):
                 raise InvalidTypeError(f"{field.name}: expected a {field.type.__name__}, got {value!r}")
 
+    def undelegated(self) -> Self:
+        """The profile of what runs the layers that this runtime's delegate declines."""
+        if self.tflite.fallback is None:
+            return self
+        return dataclasses.replace(self, activation_bounds="half-away", **vars(self.tflite.fallback))
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed. A field of `Rescale`, such as `rounding`, changes every 8-bit rule."""
         rule_fields = [field.name for field in dataclasses.fields(Rescale)]

@@ -4,7 +4,6 @@ Only operators whose bytes depend on the answer are listed.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -19,10 +18,7 @@ _MOST_AXES = 6
 
 def executing_profile(step: Step) -> Profile:
     """The profile of the part of the runtime that runs this node."""
-    fallback = step.rules.fallback
-    if fallback is None or _is_delegated(step):
-        return step.profile
-    return replace(step.profile, activation_bounds="half-away", **vars(fallback))
+    return step.profile if step.rules.fallback is None or _is_delegated(step) else step.profile.undelegated()
 
 
 def _is_delegated(step: Step) -> bool:
