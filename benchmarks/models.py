@@ -73,10 +73,10 @@ def _tflite_micro(path, x):
 
     try:
         interpreter = runtime.Interpreter.from_file(str(path), arena_size=2**26)
-    except RuntimeError:  # it lacks an operator
+        interpreter.set_input(x, 0)
+        interpreter.invoke()
+    except RuntimeError:  # it lacks an operator or a type
         return None
-    interpreter.set_input(x, 0)
-    interpreter.invoke()
     return [interpreter.get_output(index) for index in range(len(qconv.load(path).outputs))]
 
 

@@ -9,7 +9,7 @@ from qconv.isa.generic import SEGMENT_BYTES
 
 _SAFE_SUM = 2**15 // 255
 _PAIRS = SEGMENT_BYTES // 2
-_SWEEPS = 2
+_SWEEPS = 3
 
 
 @dataclass(frozen=True)
