@@ -48,7 +48,7 @@ def run_native(graph, inputs, target, threads, allocate):
     for placed, x in zip(externals, inputs, strict=False):
         placed[...] = x
     with mock.patch.object(memory, "allocate", allocate):
-        NativeExecutable(graph, graph.outputs, target, threads, Limits()).run_in_place(externals, range(1))
+        NativeExecutable(graph, graph.outputs, target, threads, Limits()).run_in_place(externals)
     for placed, x in zip(externals, inputs, strict=False):
         assert placed.tobytes() == x.tobytes(), "an input was changed"
     return externals[len(inputs) :]

@@ -11,7 +11,7 @@ from qconv.plan.tiling import task_count
 from qconv.plan.views import View, merged_axes
 from qconv.vector import Element, element_of
 
-_LONGEST_RUN = 4096
+_LONGEST_RUN = 2048
 _LONGEST_SIDE = 128
 
 
@@ -42,4 +42,4 @@ def map_step(formula: Formula, constants: Constants, inputs: Sequence[View], out
 
 def _even_piece(size: int, longest: int) -> int:
     """A piece of whole cache lines that divides `size` with little overlap."""
-    return size if size < 2 * longest else ceil_div(size, ceil_div(size, longest) * 64) * 64
+    return size if size < 8 * longest else ceil_div(size, ceil_div(size, longest) * 64) * 64

@@ -36,9 +36,8 @@ class NativeExecutable:
     def __init__(self, graph: Graph, wanted: Sequence[str], target: Target, threads: int, limits: Limits) -> None:
         self.plan, self._sample_threads = plan_for(graph, wanted, target, threads)
         plan, self._checked = self.plan, target.checked
-        limits.check(
-            "arena_bytes", plan.arena_bytes + self._sample_threads * plan.scratch_bytes, "bytes of working memory"
-        )
+        working_bytes = plan.arena_bytes + self._sample_threads * plan.scratch_bytes
+        limits.check("arena_bytes", working_bytes, "bytes of working memory")
         self._stack_threads = min(threads, limits.arena_bytes // max(plan.arena_bytes + plan.scratch_bytes, 1))
         self._results = [(graph.tensors[name].shape, graph.tensors[name].dtype) for name in wanted]
         self._program = Program(plan, target)
@@ -48,7 +47,7 @@ class NativeExecutable:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         results = [np.empty(shape, dtype) for shape, dtype in self._results]
-        self.run_in_place([*map(np.ascontiguousarray, inputs), *results], range(1))
+        self.run_in_place([*map(np.ascontiguousarray, inputs), *results])
         return results
 
     def run_stack(self, inputs: Sequence[Array]) -> list[Array]:
@@ -90,11 +89,14 @@ class NativeExecutable:
         for _ in range(repeats):
             for index, part in enumerate(parts):
                 start = time.perf_counter()
-                part.run() if isinstance(part, Stretch) else workspace.run_reference(part, externals, 0)
+                if isinstance(part, Stretch):
+                    part.run()
+                else:
+                    workspace.run_reference(part, externals, 0)
                 best[index] = min(best[index], time.perf_counter() - start)
         return best
 
-    def run_in_place(self, externals: list[Array], samples: range) -> None:
+    def run_in_place(self, externals: list[Array], samples: Sequence[int] = (0,)) -> None:
         """Run these samples one after another. `externals` are the C-contiguous inputs, then the outputs."""
         workspace, parts = taken = self._take(by_sample=False)
         workspace.bind(externals)

@@ -1,7 +1,9 @@
 """The memory and the job tables of one call. Callers that run at the same time each take their own."""
 
-from collections.abc import Sequence
+import ctypes
+from collections.abc import Callable, Sequence
 from ctypes import addressof
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from qconv.runtime.driver import Job, SlotRow
 from qconv.runtime.program import ARENA, FAULT, FIRST_EXTERNAL, Program
 from qconv.runtime.routines import Code
 
+_first_byte: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
 _ROW = int(SlotRow.SIZE)
 _TICKETS, _FIRST_SAMPLE = int(Job.TICKETS), int(Job.FIRST_SAMPLE)
 
@@ -38,7 +41,10 @@ class Workspace:
         """Point at the inputs and outputs of a call, which are C-contiguous."""
         at = FIRST_EXTERNAL * _ROW
         for array in externals:
-            self.slots[at] = array.ctypes.data
+            try:
+                self.slots[at] = addressof(_first_byte(array))  # a quarter of the time that `array.ctypes` takes
+            except (TypeError, ValueError):  # read-only or empty
+                self.slots[at] = array.ctypes.data
             at += _ROW
 
     def run_reference(self, step: ReferenceStep, externals: Sequence[Array], sample: int) -> None:
