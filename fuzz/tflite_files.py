@@ -1,6 +1,6 @@
 """Fuzzes the TFLite and Circle reader, validation and lowering. Run it from the repository's root:
 
-python -m fuzz.tflite_files -max_total_time=300 -timeout=10 -artifact_prefix=/tmp/
+python -m fuzz.tflite_files -max_total_time=300 -timeout=10
 """
 
 import sys

@@ -5,7 +5,7 @@ from itertools import combinations
 import pytest
 
 from qconv.arithmetic.catalog import PROFILES
-from qconv.graph.ops.elementwise import FloatAdd, Lookup
+from qconv.graph.ops.elementwise import FloatAdd
 from qconv.graph.ops.movement import Concat, Pad
 from qconv.graph.tensor import FLOAT32, UINT8
 from qconv.graph.window import Window
@@ -25,13 +25,13 @@ def block():
     padded = g.emit(Pad((0, 1, 1, 0), (0, 1, 1, 0), 7), x)
     y = g.conv(padded, True, Window.of((3, 3)), outputs=16, groups=1, zero_point=7)
     total = g.emit(FloatAdd(ratios=(0.5, 0.75), offset=-3, dtype=UINT8), x, y)
-    return g.finish([g.emit(Lookup(table=g.rng.permutation(256).astype(UINT8)), total)])
+    return g.finish([total])
 
 
-def test_padding_residual_and_table_join_the_convolution():
+def test_padding_and_residual_join_the_convolution():
     graph, inputs = block()
     (kernel,) = kernels(graph)
-    assert kernel.endswith("+ add + table")
+    assert kernel.endswith("+ add")
     assert_engines_agree(graph, inputs, target("avx2"))
 
 

@@ -262,7 +262,7 @@ class RandomGraph:
         spatial = rank >= 3
         if kind <= 2 and spatial:
             return self.conv(x, channels_last)
-        if kind == 3 and spatial:  # padding, a residual and a table, all of which fuse
+        if kind == 3 and spatial:  # padding and a residual, which both fuse
             pads = tuple(int(axis not in (0, channel_axis)) for axis in range(rank))
             padded = self.emit(movement.Pad(pads, pads, zero_point := self.zero_point(x.dtype)), x)
             window = Window.of((3,) * (rank - 2))

@@ -111,10 +111,10 @@ def portable_pack(a: Value, b: Value, element: Element) -> Value:
 
 
 def portable_shuffle(values: Value, indices: Value) -> Value:
-    found = values
-    for lane in range(values.lanes):
-        segment = values.part(lane - lane % SEGMENT_BYTES, SEGMENT_BYTES)
-        found = found.with_lane(lane, segment.lane((indices.lane(lane) % SEGMENT_BYTES).to(I64)))
+    found, wanted = values, indices % SEGMENT_BYTES
+    for place in range(SEGMENT_BYTES):
+        candidates = values.shuffle(lane - lane % SEGMENT_BYTES + place for lane in range(values.lanes))
+        found = select(wanted.equals(place), candidates, found)
     return select(indices < 128, found, 0)
 
 

@@ -1,11 +1,11 @@
-"""What every convolution kernel does around its sums: bias, rescale, fused operators and stores."""
+"""What every convolution kernel does around its sums: bias, rescale, residual and stores."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
 from qconv.kernels.base import Context
-from qconv.kernels.formulas import Narrowed, Table
+from qconv.kernels.formulas import Narrowed
 from qconv.kernels.narrowing import GROUP, Narrowing
 from qconv.kernels.rescaling import Rescaling
 from qconv.vector import I32, Element, Index, Pointer, Value
@@ -20,11 +20,6 @@ class Epilogue:
     residual: Narrowed | None = None
     """A formula on this layer's result and the "residual" buffer, which has the result's type."""
     residual_first: bool = False
-    table: Table | None = None
-
-    @property
-    def element(self) -> Element:
-        return self.table.element if self.table else (self.residual or self).narrowing.element
 
     def bias(self, k: Context, position: Index, vectors: int) -> list[Value]:
         """What the sums of `vectors` vectors start from. `position` counts lanes in the packed constants."""
@@ -73,8 +68,6 @@ class Epilogue:
                 result = self.residual.narrow(k, values, picked)
             else:
                 result = self.narrowing.narrow(k, values, lanes=picked)
-            if self.table:
-                result = self.table.apply(k, result.widened(k.isa.vector_bytes))
             kept = [(*places[lane], at) for at, lane in enumerate(picked) if places[lane][1] < channels]
             for pixel, run in groupby(kept, key=lambda place: place[0]):
                 (_, channel, at), *rest = run
@@ -86,4 +79,4 @@ class Epilogue:
         return self.residual.in_lanes(k, *(reversed(operands) if self.residual_first else operands))
 
     def describe(self) -> str:
-        return "".join(f" + {formula.name}" for formula in (self.residual, self.table) if formula)
+        return f" + {self.residual.name}" if self.residual else ""

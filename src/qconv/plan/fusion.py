@@ -1,4 +1,4 @@
-"""Gathers into each convolution the padding before it and the elementwise operators after it."""
+"""Gathers into each convolution the padding before it and the residual add or multiply after it."""
 
 import math
 from collections import Counter
@@ -12,7 +12,7 @@ from qconv.graph.ops.elementwise import Elementwise
 from qconv.graph.ops.movement import Pad
 from qconv.graph.tensor import BYTE_TYPES
 from qconv.kernels.base import Constants
-from qconv.kernels.formulas import Formula, Narrowed, Table, formula_for
+from qconv.kernels.formulas import Formula, Narrowed, formula_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,6 @@ class Fused:
     residual: str | None = None
     residual_first: bool = False
     residual_formula: tuple[Narrowed, Constants] | None = None
-    table: tuple[Table, Constants] | None = None
 
 
 def native_formula(graph: Graph, node: Node, lanes: int) -> tuple[Formula, Constants] | None:
@@ -48,7 +47,7 @@ def fuse(graph: Graph, wanted: Collection[str], lanes: int) -> list[Fused]:
         group = Fused(node, (node.output,))
         private = [name for name in node.inputs if name in groups and uses[name] == 1 and graph.tensors[name].size]
         for name in sorted(private, key=places.__getitem__, reverse=True):
-            if merged := _with_padding(groups[name], node) or _with_follower(graph, groups[name], node, lanes):
+            if merged := _with_padding(groups[name], node) or _with_residual(graph, groups[name], node, lanes):
                 group = merged
                 del groups[name]
                 break
@@ -72,16 +71,13 @@ def _with_padding(before: Fused, node: Node) -> Fused | None:
     return Fused(replace(node, op=op, inputs=before.node.inputs), (*before.covers, node.output))
 
 
-def _with_follower(graph: Graph, before: Fused, node: Node, lanes: int) -> Fused | None:
+def _with_residual(graph: Graph, before: Fused, node: Node, lanes: int) -> Fused | None:
     conv, result = before.node.op, graph.tensors[before.node.output]
-    if not isinstance(conv, Conv) or result.dtype not in BYTE_TYPES or before.table:
+    if not isinstance(conv, Conv) or result.dtype not in BYTE_TYPES:
         return None
     if not all(graph.tensors[name].size for name in before.node.inputs) or has_too_many_phases(conv):
         return None
     formula, constants = native_formula(graph, node, lanes) or (None, {})
-    merged = replace(before, node=replace(before.node, output=node.output), covers=(*before.covers, node.output))
-    if isinstance(formula, Table):
-        return replace(merged, table=(formula, constants))
     # Depthwise kernels keep their lanes in another order than the residual's.
     if not isinstance(formula, Narrowed) or len(node.inputs) != 2 or before.residual or conv.groups > 1:
         return None
@@ -89,4 +85,5 @@ def _with_follower(graph: Graph, before: Fused, node: Node, lanes: int) -> Fused
     other = graph.tensors[node.inputs[0 if first else 1]]
     if other.shape != result.shape or graph.tensors[node.output].dtype not in BYTE_TYPES:
         return None
-    return replace(merged, residual=other.name, residual_first=first, residual_formula=(formula, constants))
+    covers = (*before.covers, node.output)
+    return Fused(replace(before.node, output=node.output), covers, other.name, first, (formula, constants))

@@ -86,8 +86,7 @@ class Layer:
         (rescaling, limit), fused = self._finish, self.fused
         zero_point = element_of(self.zero_point.dtype) if self.zero_point else None
         residual = fused.residual_formula[0] if fused.residual_formula else None
-        table = fused.table[0] if fused.table else None
-        return Epilogue(rescaling, limit.narrowing(), zero_point, residual, fused.residual_first, table)
+        return Epilogue(rescaling, limit.narrowing(), zero_point, residual, fused.residual_first)
 
     def constants(self, band: Band, channels: Array) -> Constants:
         """All but the weights. `channels` says which output channel each lane serves."""
@@ -103,8 +102,8 @@ class Layer:
             constants["weight_sums"] = weight_sums[channels].astype(constants["bias"].dtype)
         if rescaling and op.requantizer:
             constants |= rescaling.pack(op.requantizer, channels, op.output_channels)
-        for _, more in filter(None, (self.fused.residual_formula, self.fused.table)):
-            constants |= more
+        if self.fused.residual_formula:
+            constants |= self.fused.residual_formula[1]
         return constants
 
 
