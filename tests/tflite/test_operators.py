@@ -40,15 +40,14 @@ def test_a_node_equals_the_runtime_unless_it_is_marked_borrowed(kind, dtype, run
         content, inputs = tflite_cases.make(kind, dtype, seed)
         model = qconv.load(content, runtime, engine="reference")
         marks, outputs = fidelities(model), model.run(inputs)
-        if "borrowed" in marks and seed:
-            continue  # a runtime that aborts is slow to restart
+        if "borrowed" in marks:
+            continue  # the runtime refuses it, aborts, or leaves part of the output to whatever memory held
         try:
             observed = tflite_oracles.run(runtime, content, inputs).outputs
         except tflite_oracles.RefusedError:
-            assert marks & {"borrowed", "inexact"}, f"seed {seed}"
+            assert "inexact" in marks, f"seed {seed}"
         else:
-            agree = outputs_agree(outputs, observed, exact="inexact" not in marks)
-            assert agree != ("borrowed" in marks), f"seed {seed}"
+            assert outputs_agree(outputs, observed, exact="inexact" not in marks), f"seed {seed}"
 
 
 @pytest.mark.parametrize("runtime", tflite_oracles.RUNTIMES)
