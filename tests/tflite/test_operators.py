@@ -40,6 +40,7 @@ def test_a_node_equals_the_runtime_unless_it_is_marked_borrowed(kind, dtype, run
         content, inputs = tflite_cases.make(kind, dtype, seed)
         model = qconv.load(content, runtime, engine="reference")
         marks, outputs = fidelities(model), model.run(inputs)
+        assert [(y.shape, y.dtype) for y in outputs] == [(info.shape, info.dtype) for info in model.outputs]
         if "borrowed" in marks:
             continue  # the runtime refuses it, aborts, or leaves part of the output to whatever memory held
         try:

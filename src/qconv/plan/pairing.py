@@ -10,6 +10,7 @@ from qconv.isa.generic import SEGMENT_BYTES
 _SAFE_SUM = 2**15 // 255
 _PAIRS = SEGMENT_BYTES // 2
 _SWEEPS = 3
+_GOOD_ENOUGH = 0.002  # of the pairs; looking further would cost more start-up time than it saves
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,9 @@ def pair_up(weights: Array) -> Pairing:
     firsts, seconds = np.arange(0, len(columns), 2), np.arange(1, len(columns), 2)
     unsafe = clips(firsts, seconds)
     for distance in list(range(1, _PAIRS)) * _SWEEPS:
-        for traded in (firsts, seconds) if unsafe.any() else ():
+        if np.count_nonzero(unsafe) <= _GOOD_ENOUGH * unsafe.size:
+            break
+        for traded in (firsts, seconds):
             ours = np.flatnonzero(unsafe)
             ours = ours[~unsafe[ours ^ distance] | (ours < ours ^ distance)]
             theirs = ours ^ distance

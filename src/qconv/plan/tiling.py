@@ -90,6 +90,8 @@ def _tilings(p: Product, threads: int) -> Iterator[Tiling]:
         bands = ceil_div(p.rows, rows)
         band_pixels, last_pixels = rows * p.row_pixels, (p.rows - (bands - 1) * rows) * p.row_pixels
         staging = p.rows * p.row_cost + bands * p.halo_cost
+        enough_bands = threads == 1 or p.images * bands >= 3 * threads
+        splits = {1} if enough_bands else {1, threads, 2 * threads, 4 * threads}
         level = "third level" if p.weight_bytes > CACHE_BYTES // 2 else "second level"
         streaming = bands * p.weight_bytes * _COST_PER_BYTE[level]
         if rows * p.row_bytes > _FIRST_LEVEL_BYTES:
@@ -105,7 +107,7 @@ def _tilings(p: Product, threads: int) -> Iterator[Tiling]:
                 step = pixels * computed * p.dot_cost + computed + blocks * (pixels + 1)
                 tile = p.steps * (1 + p.extra_steps[vectors - 1]) * step
                 tile += pixels * computed * p.finish_cost + blocks * (20 + p.pixel_cost * pixels)
-                for chunks in {1} if threads == 1 else {1, threads, 2 * threads, 4 * threads}:
+                for chunks in splits:
                     per_task = ceil_div(p.groups * blocks, chunks)
                     chunks = ceil_div(p.groups * blocks, per_task)
                     computing = p.images * (p.groups * tiles * tile + chunks * staging + streaming)
