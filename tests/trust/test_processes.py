@@ -98,7 +98,9 @@ def test_fork_after_load_and_during_a_compilation(tmp_path):
 @linux_only
 def test_ctrl_c_stops_a_long_batch_and_leaves_the_model_usable():
     process = start("""
+        import signal
         from qconv.runtime.workspace import Stretch
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
         model, done, run = qconv.load(content, threads=2), [], Stretch.run
         def counted(self, first=0, samples=1):
             if first == 0 and samples > 1:
