@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from qconv.isa import chosen_isa
+from qconv.codegen.isa import chosen_isa
+from qconv.codegen.vector import I32
 from qconv.kernels.base import Kernel, Routine, Target
 from qconv.runtime.memory import table
 from qconv.runtime.routines import SIGNATURE, load_routines
-from qconv.vector import I32
 
 _SUMS, _ROUNDS = 12, 100_000
 

@@ -11,7 +11,7 @@ from benchmarks import layers, models, startup
 from benchmarks.networks import quantized_network
 from benchmarks.peak import peak_loop
 from benchmarks.timing import geometric_mean, race
-from qconv.isa import chosen_isa
+from qconv.codegen.isa import chosen_isa
 
 TITLES = {
     "resnet18": "ResNet-18",

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from itertools import count
 
-from qconv.isa import ISAS
+from qconv.codegen.isa import ISAS
 from tests.support.engines import NATIVE_ISAS, assert_engines_agree, target
 from tests.support.random_graphs import random_graph, random_layer
 

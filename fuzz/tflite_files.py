@@ -12,7 +12,7 @@ import numpy as np
 
 with atheris.instrument_imports(include=["qconv"]):
     import qconv.formats.tflite
-    import qconv.lower.tflite  # noqa: F401
+    import qconv.frontend.tflite  # noqa: F401
 
 from tests.support import tflite_cases
 from tests.support.tflite_damage import damaged, runs_or_is_refused, seed_files

@@ -7,14 +7,14 @@ from multiprocessing import get_context
 
 import pytest
 
+from qconv.codegen import llvm
+from qconv.codegen.isa import ISAS
+from qconv.codegen.vector import I32, Function
+from qconv.compiler import planner
 from qconv.graph.limits import Limits
-from qconv.isa import ISAS
 from qconv.kernels.base import Target
-from qconv.native import llvm
-from qconv.plan import planner
 from qconv.runtime.native_executable import NativeExecutable
 from qconv.runtime.program import Program
-from qconv.vector import I32, Function
 from tests.support.layers import FAMILIES, layer
 from tests.support.random_graphs import random_graph
 

@@ -5,12 +5,12 @@ from itertools import combinations
 import pytest
 
 from qconv.arithmetic.catalog import PROFILES
+from qconv.codegen.isa import ISAS
+from qconv.compiler.planner import make_plan
 from qconv.graph.ops.elementwise import FloatAdd
 from qconv.graph.ops.movement import Concat, Pad
 from qconv.graph.tensor import FLOAT32, UINT8
 from qconv.graph.window import Window
-from qconv.isa import ISAS
-from qconv.plan.planner import make_plan
 from tests.support.engines import assert_engines_agree, target
 from tests.support.random_graphs import RandomGraph, random_graph
 

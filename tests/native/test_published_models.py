@@ -6,9 +6,9 @@ import pytest
 import qconv
 from qconv.api.feeds import fit
 from qconv.api.model import session_of
-from qconv.isa import ISAS
-from qconv.plan.planner import make_plan
-from qconv.plan.steps import KernelStep
+from qconv.codegen.isa import ISAS
+from qconv.compiler.planner import make_plan
+from qconv.compiler.steps import KernelStep
 from tests.support.engines import assert_engines_agree, guarded_allocator, target
 from tests.support.real_models import FOLDER, photo_input, real_file
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import qconv
-from qconv.native import llvm
+from qconv.codegen import llvm
 
 X, W = np.ones((1, 4, 5, 5), np.uint8), np.ones((6, 4, 3, 3), np.int8)
 GOOD = {

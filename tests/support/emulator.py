@@ -16,8 +16,8 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from qconv.codegen import llvm
 from qconv.kernels.base import aligned
-from qconv.native import llvm
 from qconv.runtime import native_executable, workers
 from qconv.runtime.driver import Job
 

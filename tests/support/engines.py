@@ -6,8 +6,8 @@ from unittest import mock
 
 import numpy as np
 
+from qconv.codegen.isa import ISAS, runs_here
 from qconv.graph.limits import Limits
-from qconv.isa import ISAS, runs_here
 from qconv.kernels.base import Target
 from qconv.reference import run_graph
 from qconv.runtime import memory

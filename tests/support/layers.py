@@ -3,10 +3,10 @@
 import numpy as np
 
 from qconv.arithmetic.catalog import PROFILES
+from qconv.frontend.conv import quantized_conv
 from qconv.graph.ops.conv import Conv
 from qconv.graph.tensor import INT8, UINT8, Quantization
 from qconv.graph.window import Window
-from qconv.lower.conv import quantized_conv
 from tests.support.random_graphs import RandomGraph
 
 FAMILIES = {

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 import qconv
-from qconv.lower.onnx import OPERATORS
+from qconv.frontend.onnx import OPERATORS
 from tests.support.onnx_models import Model
 
 LIMITS = qconv.Limits(tensor_bytes=2**17, nodes=500)

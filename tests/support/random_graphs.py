@@ -8,13 +8,13 @@ import numpy as np
 from qconv.arithmetic.catalog import PROFILES
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE, FLOAT, SINGLE, Rescale
+from qconv.frontend.builder import Builder
+from qconv.frontend.conv import integer_conv, quantized_conv
 from qconv.graph.limits import Limits
 from qconv.graph.ops import elementwise, general, movement, onnx_only, reduction, tflite_only
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.tensor import FLOAT32, INT8, INT16, INT32, UINT8, Quantization, Tensor
 from qconv.graph.window import Window
-from qconv.lower.builder import Builder
-from qconv.lower.conv import integer_conv, quantized_conv
 
 ROUNDINGS = ("half-up", "half-away", "half-even", "floor", "truncate")
 CHANNELS = (1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 31, 32, 33, 48, 64, 70, 130)

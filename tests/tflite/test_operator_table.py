@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from qconv.arithmetic.catalog import PROFILES
-from qconv.lower import onnx, tflite
+from qconv.frontend import onnx, tflite
 from tests.support.tflite_cases import CASES
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"

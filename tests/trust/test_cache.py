@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import qconv
-from qconv.native import cache, llvm
-from qconv.runtime import routines
+from qconv.codegen import llvm
+from qconv.runtime import cache, routines
 from tests.support.processes import chain, finish, run, start
 
 CONTENT, X = chain(1), np.arange(128, dtype=np.int8).reshape(1, 4, 4, 8)
@@ -91,7 +91,7 @@ def test_the_size_is_capped_and_other_files_are_left(compilations, folder, monke
 
 def test_two_processes_at_once(folder):
     script = """
-        from qconv.native.cache import KernelCache
+        from qconv.runtime.cache import KernelCache
         check(qconv.load(content))
         for turn in range(300):
             KernelCache().put("contested", bytes([turn % 2]) * 50_000)

@@ -74,7 +74,7 @@ def test_the_default_thread_count_respects_affinity():
 def test_fork_after_load_and_during_a_compilation(tmp_path):
     script = """
         import threading, warnings
-        from qconv.native import llvm
+        from qconv.codegen import llvm
         warnings.simplefilter("ignore", DeprecationWarning)  # Python's own, about forking with threads
         model = qconv.load(content, threads=2)
         check(model)

@@ -6,8 +6,8 @@ import numpy as np
 
 from qconv.arithmetic.catalog import PROFILES
 from qconv.arithmetic.rounding import INT32_MAX, INT32_MIN, Array, DType, type_range
+from qconv.frontend.conv import clipped_pairs
 from qconv.graph.ops.conv import Conv, TransposedConv
-from qconv.lower.conv import clipped_pairs
 
 _CLIPPING = next(profile for profile in PROFILES.values() if profile.clips_pairs)
 

@@ -13,9 +13,9 @@ from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.rounding import Array, DType
 from qconv.errors import FileError, InvalidTypeError, QConvError
 from qconv.formats import ModelFile, read_model
+from qconv.frontend import check_supported
 from qconv.graph.limits import Limits
 from qconv.graph.source import SourceTensor
-from qconv.lower import check_supported
 
 _DEFAULT_PROFILES = {"onnx": "onnxruntime", "tflite": "tflite-micro", "circle": "onert-micro"}
 

@@ -15,13 +15,13 @@ from qconv.arithmetic.catalog import profile
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.rounding import Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError
+from qconv.frontend.conv import integer_conv, quantized_conv
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph
 from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.conv import Conv
 from qconv.graph.tensor import BYTE_TYPES, INT8, INT32, UINT8, Quantization, Shape
 from qconv.graph.window import Window
-from qconv.lower.conv import integer_conv, quantized_conv
 from qconv.runtime.executable import prepare, scratch_bytes
 
 Sizes: TypeAlias = Sequence[int] | None

@@ -11,13 +11,13 @@ from qconv.api.recent import Recent
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.rounding import Array, DType
 from qconv.errors import InvalidValueError, QConvError
+from qconv.frontend import lower
+from qconv.frontend.builder import ValueNeededError
 from qconv.graph.batching import is_batch_of
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph
 from qconv.graph.source import SourceGraph
 from qconv.graph.tensor import Shape, Tensor
-from qconv.lower import lower
-from qconv.lower.builder import ValueNeededError
 from qconv.runtime.executable import Executable, prepare
 
 

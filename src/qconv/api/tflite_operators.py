@@ -17,11 +17,11 @@ from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.rounding import Array, DType, type_range
 from qconv.errors import InvalidTypeError, InvalidValueError
+from qconv.frontend.conv import LayerKind, integer_conv, rescale_rule
 from qconv.graph.limits import Limits
 from qconv.graph.ops.conv import Conv
 from qconv.graph.tensor import BYTE_TYPES, INT16, INT32, INT64
 from qconv.graph.window import Window
-from qconv.lower.conv import LayerKind, integer_conv, rescale_rule
 from qconv.runtime.executable import prepare
 
 _ACTIVATION_TYPES = (*BYTE_TYPES, INT16)

@@ -10,9 +10,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from qconv.arithmetic.rounding import Array
+from qconv.codegen.vector import I8, U8, Element, Index, Pointer, Value, minimum
 from qconv.graph.window import Window
-from qconv.kernels.base import Context, ceil_div, cover, dot_product
-from qconv.vector import I8, U8, Element, Index, Pointer, Value, minimum
+from qconv.kernels.base import Emitter, ceil_div, cover, dot_product
 
 _ALIASING_BYTES = 2048
 _SLACK = 64
@@ -82,7 +82,7 @@ class Band:
         height, first = self.output_size[1], band * self.rows
         return first, self.rows if height % self.rows == 0 else minimum(height - first, self.rows)
 
-    def stage(self, k: Context, sample: Index, plane: Index, first_row: Index, rows: Index) -> Pointer:
+    def stage(self, k: Emitter, sample: Index, plane: Index, first_row: Index, rows: Index) -> Pointer:
         """Copy the input of these output rows to the start of the scratch buffer."""
         f, source, window = k.f, self.source, self.window
         image, staged = k.buffer("input", source.element), k.buffer("scratch", self.element)
@@ -109,7 +109,7 @@ class Band:
                     self._fill(k, target, self.width, padding)
         return staged
 
-    def _copy_row(self, k: Context, row: Pointer, target: Pointer, padding: Value) -> None:
+    def _copy_row(self, k: Emitter, row: Pointer, target: Pointer, padding: Value) -> None:
         channels, pixel_stride, before = self.source.channels, self.source.strides[3], self.window.before[2]
         left = min(max(before, 0), self.width)
         pixels = max(min(self.source.size[2] + before, self.width) - left, 0)
@@ -120,12 +120,12 @@ class Band:
         for run in k.f.range(0, runs if length else 0):
             self._copy(k, row + run * pixel_stride, target + run * channels, length, length)
 
-    def _copy(self, k: Context, source: Pointer, target: Pointer, length: Index, shortest: int) -> None:
+    def _copy(self, k: Emitter, source: Pointer, target: Pointer, length: Index, shortest: int) -> None:
         lanes = _piece(k, self.element, shortest)
         for at in cover(k.f, length, lanes):
             (target + at).store(self._converted((source + at).load(lanes)))
 
-    def _fill(self, k: Context, target: Pointer, pixels: int, padding: Value) -> None:
+    def _fill(self, k: Emitter, target: Pointer, pixels: int, padding: Value) -> None:
         if length := pixels * self.source.channels:
             lanes = _piece(k, self.element, length)
             for at in cover(k.f, length, lanes):
@@ -156,7 +156,7 @@ def _within(coordinate: Value, size: int) -> Value:
     return (coordinate >= 0) & (coordinate < size)
 
 
-def _piece(k: Context, element: Element, length: int) -> int:
+def _piece(k: Emitter, element: Element, length: int) -> int:
     """The elements to move at once: all of a short run, or else four vectors."""
     most = 4 * k.isa.vector_bytes // element.bytes
     return length if length <= 2 * most else most

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from qconv.arithmetic.rounding import Array
-from qconv.isa import ISAS, Isa
-from qconv.vector import I64, U8, Element, Function, Index, Pointer, Value, element_of, minimum
+from qconv.codegen.isa import ISAS, Isa
+from qconv.codegen.vector import I64, U8, Element, Function, Index, Pointer, Value, element_of, minimum
 
 Constants: TypeAlias = dict[str, Array]
 ALIGNMENT = 64
@@ -20,7 +20,7 @@ class Kernel(ABC):
     """A frozen record of shapes and choices, with no weights and no names in it: equal records share their code."""
 
     @abstractmethod
-    def emit(self, k: "Context") -> None:
+    def emit(self, k: "Emitter") -> None:
         """Write the code for one task."""
 
     @abstractmethod
@@ -81,12 +81,12 @@ class Routine:
     constants: tuple[Placement, ...] = ()
 
     def text(self, name: str) -> str:
-        k = Context(self)
+        k = Emitter(self)
         self.kernel.emit(k)
         return k.f.text(name)
 
 
-class Context:
+class Emitter:
     def __init__(self, routine: Routine) -> None:
         self.isa = routine.target.isa
         self.f = Function(self.isa.features, routine.target.portable)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from qconv.arithmetic.rounding import Rounding
+from qconv.codegen.vector import F32, I32, Index, Value
 from qconv.kernels.band import Image
-from qconv.kernels.base import Context, Kernel, cover
+from qconv.kernels.base import Emitter, Kernel, cover
 from qconv.kernels.narrowing import GROUP
 from qconv.kernels.rescaling import shift_right
-from qconv.vector import F32, I32, Index, Value
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Resize(Kernel):
     """The weights' fraction bits and the rounding, unless the sum is in float32."""
     weights_first: bool
 
-    def emit(self, k: Context) -> None:
+    def emit(self, k: Emitter) -> None:
         sample, row = k.task(self.output.size[1])
         image = self.source.at(k.buffer("input", self.source.element), sample)
         outputs = self.output.at(k.buffer("output", self.output.element), sample, 0, row)
@@ -44,7 +44,7 @@ class Resize(Kernel):
         return "bilinear resize"
 
 
-def _neighbours(k: Context, axis: str, index: Index) -> list[tuple[Value, Value]]:
+def _neighbours(k: Emitter, axis: str, index: Index) -> list[tuple[Value, Value]]:
     """The offset and the weight of the input on either side."""
     offsets, weights = (k.constant(f"{axis}_{name}") + 2 * index for name in ("offsets", "weights"))
     return [((offsets + side).load(), (weights + side).load()) for side in (0, 1)]

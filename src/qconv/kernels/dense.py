@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from qconv.isa.dot import Dot
+from qconv.codegen.isa.dot import Dot
+from qconv.codegen.vector import I64, U8, Index, Pointer, Value, concat, minimum
 from qconv.kernels.band import Band, Image
-from qconv.kernels.base import Constants, Context, Kernel, ceil_div, cover
+from qconv.kernels.base import Constants, Emitter, Kernel, ceil_div, cover
 from qconv.kernels.epilogue import Epilogue
 from qconv.kernels.tile import UNROLL, DotKind, Tile, dot_of
-from qconv.vector import I64, U8, Index, Pointer, Value, concat, minimum
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Dense(Kernel):
         """For each sample."""
         return self.output.size[0] * self.band.count * self.tasks_per_band
 
-    def emit(self, k: Context) -> None:
+    def emit(self, k: Emitter) -> None:
         f, band = k.f, self.band
         sample, plane, band_index, chunk = k.task(self.output.size[0], band.count, self.tasks_per_band)
         first_row, rows = band.rows_of(band_index)
@@ -61,7 +61,7 @@ class Dense(Kernel):
                 self._block(k, staged, origin, pixels, block, leftover or self.block_channels)
 
     def _block(
-        self, k: Context, staged: Pointer, origin: tuple[Index, ...], pixels: Index, block: Index, channels: int
+        self, k: Emitter, staged: Pointer, origin: tuple[Index, ...], pixels: Index, block: Index, channels: int
     ) -> None:
         group = block // self.blocks_per_group if self.groups > 1 else 0
         channel = group * (self.output.channels // self.groups)
@@ -88,7 +88,7 @@ class Dense(Kernel):
             self.epilogue.store(k, sums, position, channels, self._pixels(k, "output", output, first), residuals)
 
     def reduce(
-        self, k: Context, dot: Dot, state: list[Any], inputs: list[Pointer], weights: Pointer, block: Index
+        self, k: Emitter, dot: Dot, state: list[Any], inputs: list[Pointer], weights: Pointer, block: Index
     ) -> None:
         """Add all of a block's products to the tile in `state`."""
         size, runs = self.tile.step_size(k.isa, dot), k.constant("runs")
@@ -106,10 +106,10 @@ class Dense(Kernel):
             start = self.run_start(k, run)
             self.tile.run(k, dot, state, [pixel + start for pixel in inputs], weights + run * (steps * size), steps)
 
-    def run_start(self, k: Context, run: Index) -> Index:
+    def run_start(self, k: Emitter, run: Index) -> Index:
         return self.runs[run] if isinstance(run, int) else (k.constant("runs") + run).load()
 
-    def _pixels(self, k: Context, name: str, base: Pointer, first: Index) -> list[Pointer]:
+    def _pixels(self, k: Emitter, name: str, base: Pointer, first: Index) -> list[Pointer]:
         """Pointers to the pixels of a tile, which may straddle rows."""
         if (step := self._even_step(name)) is not None:
             start = base + first * step

@@ -7,14 +7,14 @@ columns, and the epilogue's packing undoes the order that interleaving leaves th
 from collections import defaultdict
 from dataclasses import dataclass
 
-from qconv.isa.dot import Dot
-from qconv.isa.generic import interleave, packed_order
+from qconv.codegen.isa.dot import Dot
+from qconv.codegen.isa.generic import interleave, packed_order
+from qconv.codegen.vector import I16, Index, Pointer, Value, minimum
 from qconv.kernels.band import Band, Image
-from qconv.kernels.base import Context, Kernel, cover
+from qconv.kernels.base import Emitter, Kernel, cover
 from qconv.kernels.epilogue import Epilogue
 from qconv.kernels.narrowing import GROUP
 from qconv.kernels.tile import DotKind, dot_of
-from qconv.vector import I16, Index, Pointer, Value, minimum
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Depthwise(Kernel):
     tile_vectors: int
     epilogue: Epilogue
 
-    def emit(self, k: Context) -> None:
+    def emit(self, k: Emitter) -> None:
         f, band = k.f, self.band
         sample, plane, band_index = k.task(self.output.size[0], band.count)
         first_row, rows = band.rows_of(band_index)
@@ -51,7 +51,7 @@ class Depthwise(Kernel):
                     self._tile(k, inputs + channel, input_step, outputs + channel, output_step, position)
 
     def _tile(
-        self, k: Context, inputs: Pointer, input_step: int, outputs: Pointer, output_step: int, position: Index
+        self, k: Emitter, inputs: Pointer, input_step: int, outputs: Pointer, output_step: int, position: Index
     ) -> None:
         dot, vectors, width = dot_of(k.isa, self.dot), self.tile_vectors, self.tile_vectors * k.isa.lanes
         weights, size = k.constant("weights") + position * (len(self.tap_groups) * dot.depth), dot.depth * k.isa.lanes

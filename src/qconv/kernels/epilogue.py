@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from qconv.kernels.base import Context
+from qconv.codegen.vector import I32, Element, Index, Pointer, Value
+from qconv.kernels.base import Emitter
 from qconv.kernels.formulas import Narrowed
 from qconv.kernels.narrowing import GROUP, Narrowing
 from qconv.kernels.rescaling import Rescaling
-from qconv.vector import I32, Element, Index, Pointer, Value
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Epilogue:
     """A formula on this layer's result and the "residual" buffer, which has the result's type."""
     residual_first: bool = False
 
-    def bias(self, k: Context, position: Index, vectors: int) -> list[Value]:
+    def bias(self, k: Emitter, position: Index, vectors: int) -> list[Value]:
         """What the sums of `vectors` vectors start from. `position` counts lanes in the packed constants."""
         lanes = k.isa.lanes
         starts = [(k.constant("bias") + position + vector * lanes).load(lanes) for vector in range(vectors)]
@@ -35,7 +35,7 @@ class Epilogue:
 
     def store(
         self,
-        k: Context,
+        k: Emitter,
         sums: Sequence[Value],
         position: Index,
         channels: int,
@@ -73,7 +73,7 @@ class Epilogue:
                 (_, channel, at), *rest = run
                 (outputs[pixel] + channel).store(result.part(at, 1 + len(rest)))
 
-    def _with_residual(self, k: Context, value: Value, other: Value) -> Value:
+    def _with_residual(self, k: Emitter, value: Value, other: Value) -> Value:
         assert self.residual
         operands = (self.narrowing.in_int32(k, value), other.to(I32))
         return self.residual.in_lanes(k, *(reversed(operands) if self.residual_first else operands))

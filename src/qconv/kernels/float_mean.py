@@ -6,10 +6,10 @@ the additions depends on the channel modulo 4: all four orders are computed, and
 
 from dataclasses import dataclass
 
+from qconv.codegen.vector import F32, I32, Index, Pointer, Value, select
 from qconv.kernels.band import Image
-from qconv.kernels.base import Context, Kernel, cover
+from qconv.kernels.base import Emitter, Kernel, cover
 from qconv.kernels.formulas import FromFloat
-from qconv.vector import F32, I32, Index, Pointer, Value, select
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class AlignedMean(Kernel):
     output: Image
     quantize: FromFloat
 
-    def emit(self, k: Context) -> None:
+    def emit(self, k: Emitter) -> None:
         count, lanes = self.source.size[1], min(k.isa.lanes, self.source.channels)
         source = self.source.at(k.buffer("input", self.source.element), k.f.index)
         output = self.output.at(k.buffer("output", self.output.element), k.f.index)
@@ -32,7 +32,7 @@ class AlignedMean(Kernel):
             mean = self.quantize.narrow(k, [self.quantize.in_lanes(k, total / float(count))])
             (output + channel).store(mean.part(0, lanes))
 
-    def _sum(self, k: Context, values: Pointer, lanes: int, head: int) -> Value:
+    def _sum(self, k: Emitter, values: Pointer, lanes: int, head: int) -> Value:
         def real(at: Index) -> Value:
             codes = (values + at * self.source.strides[2]).load(lanes).widened(k.isa.lanes)
             return (codes.to(I32).to(F32) - k.uniform("input", 1)) * k.uniform("input")

@@ -8,18 +8,18 @@ import numpy as np
 
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rounding import Array, DType, Rounding, type_range
+from qconv.codegen.vector import F32, I32, U8, Element, Value, clamp, element_of
 from qconv.graph.ops.elementwise import Dequantize, FloatAdd, Lookup, Mul, Quantize, RescaledAdd, WeightedAdd
-from qconv.kernels.base import Constants, Context, prefixed, uniform
+from qconv.kernels.base import Constants, Emitter, prefixed, uniform
 from qconv.kernels.narrowing import Limit, Narrowing
 from qconv.kernels.rescaling import Rescaling, round_float
-from qconv.vector import F32, I32, U8, Element, Value, clamp, element_of
 
 
 class Formula(ABC):
     name = ""
 
     @abstractmethod
-    def apply(self, k: Context, *inputs: Value) -> Value:
+    def apply(self, k: Emitter, *inputs: Value) -> Value:
         """The results for vectors of `vector_bytes` elements."""
 
 
@@ -27,7 +27,7 @@ class Formula(ABC):
 class Copy(Formula):
     name = "copy"
 
-    def apply(self, k: Context, *inputs: Value) -> Value:
+    def apply(self, k: Emitter, *inputs: Value) -> Value:
         return inputs[0]
 
 
@@ -36,7 +36,7 @@ class Table(Formula):
     name = "table"
     element: Element
 
-    def apply(self, k: Context, *inputs: Value) -> Value:
+    def apply(self, k: Emitter, *inputs: Value) -> Value:
         (x,) = inputs
         indices = x.view(U8) ^ (0x80 if x.element.kind == "i" else 0)
         return k.isa.lookup(k.f, k.constant("table"), indices).view(self.element)
@@ -47,7 +47,7 @@ class ToFloat(Formula):
     name = "dequantize"
     distributes: bool
 
-    def apply(self, k: Context, *inputs: Value) -> Value:
+    def apply(self, k: Emitter, *inputs: Value) -> Value:
         x = inputs[0].to(I32).to(F32)
         scale, zero_point = (vector.widened(x.lanes) for vector in _uniforms(k, "floats", 2))
         return x * scale - zero_point * scale if self.distributes else (x - zero_point) * scale
@@ -60,14 +60,14 @@ class Narrowed(Formula):
     narrowing: Narrowing
 
     @abstractmethod
-    def in_lanes(self, k: Context, *inputs: Value) -> Value:
+    def in_lanes(self, k: Emitter, *inputs: Value) -> Value:
         """One vector of int32 results from int32 or float32 inputs."""
 
-    def apply(self, k: Context, *inputs: Value) -> Value:
+    def apply(self, k: Emitter, *inputs: Value) -> Value:
         wide = [[part if x.element == F32 else part.to(I32) for part in x.split(k.isa.lanes)] for x in inputs]
         return self.narrow(k, [self.in_lanes(k, *parts) for parts in zip(*wide, strict=True)])
 
-    def narrow(self, k: Context, vectors: Sequence[Value], lanes: Sequence[int] = ()) -> Value:
+    def narrow(self, k: Emitter, vectors: Sequence[Value], lanes: Sequence[int] = ()) -> Value:
         return self.narrowing.narrow(k, vectors, "formula.", lanes)
 
 
@@ -77,7 +77,7 @@ class FromFloat(Narrowed):
     rounding: Rounding
     by_reciprocal: bool
 
-    def in_lanes(self, k: Context, *inputs: Value) -> Value:
+    def in_lanes(self, k: Emitter, *inputs: Value) -> Value:
         (x,), (factor,) = inputs, _uniforms(k, "floats", 1)
         steps = clamp(x * factor if self.by_reciprocal else x / factor, -(2.0**22), 2.0**22)
         return k.isa.round_to_int(k.f, steps) if self.rounding == "half-even" else round_float(steps, self.rounding)
@@ -87,7 +87,7 @@ class FromFloat(Narrowed):
 class AddInFloat(Narrowed):
     name = "add"
 
-    def in_lanes(self, k: Context, *inputs: Value) -> Value:
+    def in_lanes(self, k: Emitter, *inputs: Value) -> Value:
         (a, b), (ratio_a, ratio_b, offset) = inputs, _uniforms(k, "floats", 3)
         return k.isa.round_to_int(k.f, k.isa.fma(a.to(F32), ratio_a, k.isa.fma(b.to(F32), ratio_b, offset)))
 
@@ -97,10 +97,10 @@ class _Rescaled(Narrowed):
     rescaling: Rescaling
 
     @abstractmethod
-    def combine(self, k: Context, a: Value, b: Value) -> Value:
+    def combine(self, k: Emitter, a: Value, b: Value) -> Value:
         """The sum to rescale, with the rescaling's `sum_offset`."""
 
-    def in_lanes(self, k: Context, *inputs: Value) -> Value:
+    def in_lanes(self, k: Emitter, *inputs: Value) -> Value:
         return self.rescaling.at(k, 0, "formula.")(self.combine(k, *inputs))
 
 
@@ -108,7 +108,7 @@ class _Rescaled(Narrowed):
 class Multiply(_Rescaled):
     name = "mul"
 
-    def combine(self, k: Context, a: Value, b: Value) -> Value:
+    def combine(self, k: Emitter, a: Value, b: Value) -> Value:
         zero_a, zero_b = _uniforms(k, "integers", 2)
         return (a - zero_a) * (b - zero_b) + self.rescaling.sum_offset
 
@@ -117,7 +117,7 @@ class Multiply(_Rescaled):
 class AddWeighted(_Rescaled):
     name = "add"
 
-    def combine(self, k: Context, a: Value, b: Value) -> Value:
+    def combine(self, k: Emitter, a: Value, b: Value) -> Value:
         factor_a, factor_b, offset = _uniforms(k, "integers", 3)
         return a * factor_a + b * factor_b + offset
 
@@ -129,7 +129,7 @@ class AddRescaled(_Rescaled):
     input_rescalings: tuple[Rescaling, ...]
     subtracts: bool
 
-    def combine(self, k: Context, a: Value, b: Value) -> Value:
+    def combine(self, k: Emitter, a: Value, b: Value) -> Value:
         terms = zip((a, b), _uniforms(k, "integers", 2), self.input_rescalings, "ab", strict=True)
         a, b = (
             rescaling.at(k, 0, f"formula.{name}.")((x << self.left_shift) + offset)
@@ -138,7 +138,7 @@ class AddRescaled(_Rescaled):
         return (a - b if self.subtracts else a + b) + self.rescaling.sum_offset
 
 
-def _uniforms(k: Context, name: str, count: int) -> list[Value]:
+def _uniforms(k: Emitter, name: str, count: int) -> list[Value]:
     return [k.uniform(f"formula.{name}", index) for index in range(count)]
 
 

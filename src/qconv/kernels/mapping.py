@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from qconv.isa.generic import SEGMENT_BYTES, interleave
-from qconv.kernels.base import Context, Kernel, ceil_div, cover, dot_product, unravel
+from qconv.codegen.isa.generic import SEGMENT_BYTES, interleave
+from qconv.codegen.vector import Element, Index, Pointer, Value, concat, minimum
+from qconv.kernels.base import Emitter, Kernel, ceil_div, cover, dot_product, unravel
 from qconv.kernels.formulas import Formula
-from qconv.vector import Element, Index, Pointer, Value, concat, minimum
 
 
 class Strided(NamedTuple):
@@ -32,10 +32,10 @@ class _Mapping(Kernel):
         outer = len(self.shape) - len(self.piece)
         return (*self.shape[:outer], *map(ceil_div, self.shape[outer:], self.piece))
 
-    def unit(self, k: Context, inputs: list[Pointer], output: Pointer) -> None:
+    def unit(self, k: Emitter, inputs: list[Pointer], output: Pointer) -> None:
         raise NotImplementedError
 
-    def emit(self, k: Context) -> None:
+    def emit(self, k: Emitter) -> None:
         grid, first = self.grid, k.f.index * self.per_task
         outer = len(grid) - len(self.piece)
         for unit in k.f.range(first, minimum(first + self.per_task, math.prod(grid))):
@@ -49,7 +49,7 @@ class _Mapping(Kernel):
             inputs = [start(f"input{index}", view) for index, view in enumerate(self.inputs)]
             self.unit(k, inputs, start("output", self.output))
 
-    def apply(self, k: Context, *inputs: Value) -> Value:
+    def apply(self, k: Emitter, *inputs: Value) -> Value:
         lanes = inputs[0].lanes
         return self.formula.apply(k, *(x.widened(k.isa.vector_bytes) for x in inputs)).part(0, lanes)
 
@@ -58,7 +58,7 @@ class _Mapping(Kernel):
 class Map(_Mapping):
     """Runs along the last axis, where the output's stride is smallest."""
 
-    def unit(self, k: Context, inputs: list[Pointer], output: Pointer) -> None:
+    def unit(self, k: Emitter, inputs: list[Pointer], output: Pointer) -> None:
         (length,), step = self.piece, self.output.strides[-1]
         strides = [view.strides[-1] for view in self.inputs]
         contiguous = step == 1 and set(strides) <= {0, 1}
@@ -88,7 +88,7 @@ def _load(pointer: Pointer, stride: int, lanes: int) -> Value:
 class TransposingMap(_Mapping):
     """One input, contiguous along the last axis but one, while the output is contiguous along the last."""
 
-    def unit(self, k: Context, inputs: list[Pointer], output: Pointer) -> None:
+    def unit(self, k: Emitter, inputs: list[Pointer], output: Pointer) -> None:
         (source,), input_step, output_step = inputs, self.inputs[0].strides[-1], self.output.strides[-2]
         columns, rows = (
             min(self.piece[0], k.isa.vector_bytes),
@@ -107,7 +107,7 @@ class TransposingMap(_Mapping):
                 for index, vector in enumerate(_transposed(block)):
                     (target + index * output_step).store(vector)
 
-    def _deal(self, k: Context, source: Pointer, output: Pointer) -> None:
+    def _deal(self, k: Emitter, source: Pointer, output: Pointer) -> None:
         """One run of pixels becomes a few planes."""
         planes, lanes = self.piece[0], min(self.piece[1], SEGMENT_BYTES)
         for at in cover(k.f, self.piece[1], lanes):

@@ -8,9 +8,9 @@ import numpy as np
 
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rounding import DType, type_range
-from qconv.isa.generic import packed_order
-from qconv.kernels.base import Constants, Context, uniform
-from qconv.vector import I16, I32, Element, Value, clamp, concat, element_of
+from qconv.codegen.isa.generic import packed_order
+from qconv.codegen.vector import I16, I32, Element, Value, clamp, concat, element_of
+from qconv.kernels.base import Constants, Emitter, uniform
 
 GROUP = 4
 """The int32 vectors that pack into one vector of bytes."""
@@ -48,13 +48,13 @@ class Narrowing:
     adds_zero_point: bool
     clamps: bool
 
-    def in_int32(self, k: Context, value: Value, prefix: str = "") -> Value:
+    def in_int32(self, k: Emitter, value: Value, prefix: str = "") -> Value:
         value = value + k.uniform(prefix + "limits") if self.adds_zero_point else value
         if self.element == I32 and not self.clamps:
             return value
         return clamp(value, k.uniform(prefix + "limits", 1), k.uniform(prefix + "limits", 2))
 
-    def narrow(self, k: Context, vectors: Sequence[Value], prefix: str = "", lanes: Sequence[int] = ()) -> Value:
+    def narrow(self, k: Emitter, vectors: Sequence[Value], prefix: str = "", lanes: Sequence[int] = ()) -> Value:
         """Up to `GROUP` int32 vectors as one of the output type. `lanes` picks from them, by default all in order."""
         lanes = lanes or range(len(vectors) * k.isa.lanes)
         if self.element.bytes > 1:
@@ -66,7 +66,7 @@ class Narrowing:
         packed, order = k.isa.pack(k.f, words[0], words[-1], self.element), packed_order(GROUP, k.isa.lanes)
         return self.clamped(k, packed, prefix).shuffle(order[lane] for lane in lanes)
 
-    def clamped(self, k: Context, value: Value, prefix: str = "") -> Value:
+    def clamped(self, k: Emitter, value: Value, prefix: str = "") -> Value:
         """The clamp alone, on values that already have the output's type."""
         if not self.clamps:
             return value

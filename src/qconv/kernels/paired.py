@@ -9,10 +9,10 @@ are left out, and added by extra steps at the end.
 from dataclasses import dataclass
 from typing import Any
 
-from qconv.isa.dot import Dot
-from qconv.kernels.base import Context, aligned, ceil_div
+from qconv.codegen.isa.dot import Dot
+from qconv.codegen.vector import I64, Index, Pointer
+from qconv.kernels.base import Emitter, aligned, ceil_div
 from qconv.kernels.dense import Dense
-from qconv.vector import I64, Index, Pointer
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Paired(Dense):
         return aligned(self.band.nbytes) + self.tile.pixels * self.stride
 
     def reduce(
-        self, k: Context, dot: Dot, state: list[Any], inputs: list[Pointer], weights: Pointer, block: Index
+        self, k: Emitter, dot: Dot, state: list[Any], inputs: list[Pointer], weights: Pointer, block: Index
     ) -> None:
         start = k.buffer("scratch", dot.input) + aligned(self.band.nbytes)
         reordered = [start + pixel * self.stride for pixel in range(len(inputs))]

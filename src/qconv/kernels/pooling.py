@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from qconv.codegen.vector import F32, F64, I32, Index, Pointer, Value, clamp, maximum, minimum, select
 from qconv.graph.window import Window
 from qconv.kernels.band import Image
-from qconv.kernels.base import Context, Kernel, cover
+from qconv.kernels.base import Emitter, Kernel, cover
 from qconv.kernels.narrowing import Narrowing
 from qconv.kernels.rescaling import Rescaling
-from qconv.vector import F32, F64, I32, Index, Pointer, Value, clamp, maximum, minimum, select
 
 
 @dataclass(frozen=True)
@@ -20,17 +20,17 @@ class _Pooling(Kernel):
     output: Image
     narrowing: Narrowing
 
-    def start(self, k: Context) -> list[Value]:
+    def start(self, k: Emitter) -> list[Value]:
         return [k.f.constant(I32, 0, k.isa.lanes)] * 4
 
-    def include(self, k: Context, totals: list[Value], x: Value) -> list[Value]:
+    def include(self, k: Emitter, totals: list[Value], x: Value) -> list[Value]:
         return [total + part.to(I32) for total, part in zip(totals, x.split(k.isa.lanes), strict=True)]
 
     @abstractmethod
-    def finish(self, k: Context, totals: list[Value], taps: Value, channel: Index) -> Value:
+    def finish(self, k: Emitter, totals: list[Value], taps: Value, channel: Index) -> Value:
         """A vector of outputs, given how many taps lay inside the image."""
 
-    def emit(self, k: Context) -> None:
+    def emit(self, k: Emitter) -> None:
         f, source, output = k.f, self.source, self.output
         sample, plane, row = k.task(*output.size[:2])
         image = source.at(k.buffer("input", source.element), sample)
@@ -59,7 +59,7 @@ class _Pooling(Kernel):
         return start + skipped * dilation, maximum(reached - skipped, 0)
 
     def _walk(
-        self, k: Context, start: Pointer, ranges: list[tuple[Index, Index]], carry: list[Any]
+        self, k: Emitter, start: Pointer, ranges: list[tuple[Index, Index]], carry: list[Any]
     ) -> Iterator[Pointer]:
         if not ranges:
             yield start
@@ -72,13 +72,13 @@ class _Pooling(Kernel):
 
 @dataclass(frozen=True)
 class Maximum(_Pooling):
-    def start(self, k: Context) -> list[Value]:
+    def start(self, k: Emitter) -> list[Value]:
         return [k.f.constant(self.source.element, self.source.element.range[0], k.isa.vector_bytes)]
 
-    def include(self, k: Context, totals: list[Value], x: Value) -> list[Value]:
+    def include(self, k: Emitter, totals: list[Value], x: Value) -> list[Value]:
         return [maximum(totals[0], x)]
 
-    def finish(self, k: Context, totals: list[Value], taps: Value, channel: Index) -> Value:
+    def finish(self, k: Emitter, totals: list[Value], taps: Value, channel: Index) -> Value:
         return self.narrowing.clamped(k, totals[0])
 
     def describe(self) -> str:
@@ -87,7 +87,7 @@ class Maximum(_Pooling):
 
 @dataclass(frozen=True)
 class Average(_Pooling):
-    def finish(self, k: Context, totals: list[Value], taps: Value, channel: Index) -> Value:
+    def finish(self, k: Emitter, totals: list[Value], taps: Value, channel: Index) -> Value:
         # float64 divides int32 values exactly enough to truncate, and has a vector instruction.
         nudged = [select(total < 0, total - (taps >> 1), total + (taps >> 1)) for total in totals]
         return self.narrowing.narrow(k, [(total.to(F64) / taps.to(F64)).to(I32) for total in nudged])
@@ -100,15 +100,15 @@ class Average(_Pooling):
 class FloatAverage(_Pooling):
     counts_padding: bool
 
-    def start(self, k: Context) -> list[Value]:
+    def start(self, k: Emitter) -> list[Value]:
         return [k.f.constant(F32, 0, k.isa.lanes)] * 4
 
-    def include(self, k: Context, totals: list[Value], x: Value) -> list[Value]:
+    def include(self, k: Emitter, totals: list[Value], x: Value) -> list[Value]:
         scale, zero_point = k.constant("input").load(), (k.constant("input") + 1).load()
         parts = zip(totals, x.split(k.isa.lanes), strict=True)
         return [total + (part.to(I32).to(F32) - zero_point) * scale for total, part in parts]
 
-    def finish(self, k: Context, totals: list[Value], taps: Value, channel: Index) -> Value:
+    def finish(self, k: Emitter, totals: list[Value], taps: Value, channel: Index) -> Value:
         scale, zero_point = k.constant("output").load(), (k.constant("output") + 1).load()
         count = float(self.window.taps) if self.counts_padding else taps.to(F32)
         steps = [clamp(total / count / scale + zero_point, -(2.0**22), 2.0**22) for total in totals]
@@ -122,10 +122,10 @@ class FloatAverage(_Pooling):
 class RescaledSum(_Pooling):
     rescaling: Rescaling
 
-    def start(self, k: Context) -> list[Value]:
+    def start(self, k: Emitter) -> list[Value]:
         return [k.constant("bias").load().splat(k.isa.lanes)] * 4
 
-    def finish(self, k: Context, totals: list[Value], taps: Value, channel: Index) -> Value:
+    def finish(self, k: Emitter, totals: list[Value], taps: Value, channel: Index) -> Value:
         position = channel if self.rescaling.rule.vector_width > 1 else 0
         rescaled = [self.rescaling.at(k, position + at * k.isa.lanes)(total) for at, total in enumerate(totals)]
         return self.narrowing.narrow(k, rescaled)

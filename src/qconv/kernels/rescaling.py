@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.rounding import INT32_MAX, INT32_MIN, Array, Rounding
-from qconv.isa.generic import ROUNDING_MAGIC
-from qconv.kernels.base import Constants, Context, uniform
-from qconv.vector import F32, F64, I32, I64, U32, U64, Index, Value, clamp, select
+from qconv.codegen.isa.generic import ROUNDING_MAGIC
+from qconv.codegen.vector import F32, F64, I32, I64, U32, U64, Index, Value, clamp, select
+from qconv.kernels.base import Constants, Emitter, uniform
 
 Method = Literal["float", "magic", "high-half", "literal"]
 
@@ -90,7 +90,7 @@ class Rescaling:
             return constants | {"scales": per_lane(requantizer.real_multipliers)}
         return constants | dict(zip(("left", "factor", "right"), map(per_lane, requantizer.fixed_point()), strict=True))
 
-    def at(self, k: Context, position: Index, prefix: str = "") -> Callable[[Value], Value]:
+    def at(self, k: Emitter, position: Index, prefix: str = "") -> Callable[[Value], Value]:
         """The rescale for the vector of lanes that starts at `position` in what `pack` gave."""
 
         def vector(name: str) -> Value:
@@ -182,7 +182,7 @@ def round_float(value: Value, rounding: Rounding) -> Value:
 
 
 def _literal_float(
-    k: Context,
+    k: Emitter,
     rule: Rescale,
     sums: Value,
     scales: Value,

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from qconv.arithmetic.rounding import INT32_MAX
-from qconv.kernels.base import Context, Kernel
+from qconv.codegen.vector import F32, I64, Element, Index, Value, clamp, maximum, minimum, select
+from qconv.kernels.base import Emitter, Kernel
 from qconv.kernels.rescaling import round_float, shift_right
-from qconv.vector import F32, I64, Element, Index, Value, clamp, maximum, minimum, select
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,10 @@ class _Softmax(Kernel):
     def summand(self, exponential: Value) -> Value: ...
 
     @abstractmethod
-    def normalizer(self, k: Context, total: Value) -> Callable[[Value], Value]:
+    def normalizer(self, k: Emitter, total: Value) -> Callable[[Value], Value]:
         """From an exponential to the int64 output, less its zero point."""
 
-    def emit(self, k: Context) -> None:
+    def emit(self, k: Emitter) -> None:
         f, start = k.f, k.f.index * self.length
         row, outputs = k.buffer("input", self.input) + start, k.buffer("output", self.output) + start
         largest = [row.load()]
@@ -53,7 +53,7 @@ class FloatSoftmax(_Softmax):
     def summand(self, exponential: Value) -> Value:
         return exponential
 
-    def normalizer(self, k: Context, total: Value) -> Callable[[Value], Value]:
+    def normalizer(self, k: Emitter, total: Value) -> Callable[[Value], Value]:
         factor, bound = k.constant("factor").load(), 2.0**22
         reciprocal = k.f.constant(F32, 1) / (total * factor)
 
@@ -71,7 +71,7 @@ class IntegerSoftmax(_Softmax):
     def summand(self, exponential: Value) -> Value:
         return (exponential.to(I64) + 2**11) >> 12
 
-    def normalizer(self, k: Context, total: Value) -> Callable[[Value], Value]:
+    def normalizer(self, k: Emitter, total: Value) -> Callable[[Value], Value]:
         total = clamp(total, 1, INT32_MAX)
         bits = 64 - total.leading_zeros()
         half = (total << (32 - bits)) >> 1

@@ -7,10 +7,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from qconv.arithmetic.rounding import Array
-from qconv.isa import Isa
-from qconv.isa.dot import Dot
-from qconv.kernels.base import Context
-from qconv.vector import I16, I32, I64, Element, Function, Index, Pointer, Value, clamp
+from qconv.codegen.isa import Isa
+from qconv.codegen.isa.dot import Dot
+from qconv.codegen.vector import I16, I32, I64, Element, Function, Index, Pointer, Value, clamp
+from qconv.kernels.base import Emitter
 
 DotKind: TypeAlias = Literal["words", "pairs", "bytes", "matrix", "long", "clipped-bytes", "clipped-words"]
 UNROLL = 4
@@ -45,7 +45,7 @@ class Tile:
     prefetch_bytes: int = 0
     """How much of the next block of weights to ask for in each round of the inner loop."""
 
-    def step(self, k: Context, dot: Dot, state: list[Any], inputs: Iterable[Value], weights: Pointer) -> None:
+    def step(self, k: Emitter, dot: Dot, state: list[Any], inputs: Iterable[Value], weights: Pointer) -> None:
         """One dot product for every sum. `state` holds the sums, then the pointer to prefetch from."""
         count, vectors = k.isa.lanes * dot.depth, len(state[:-1]) // self.pixels
         row = [(weights + vector * count).load(count).to(dot.weight) for vector in range(vectors)]
@@ -56,7 +56,7 @@ class Tile:
         return self.vectors * isa.lanes * dot.depth
 
     def run(
-        self, k: Context, dot: Dot, state: list[Any], inputs: Sequence[Pointer], weights: Pointer, steps: int
+        self, k: Emitter, dot: Dot, state: list[Any], inputs: Sequence[Pointer], weights: Pointer, steps: int
     ) -> None:
         """`steps` steps along each pixel's inputs."""
         size = self.step_size(k.isa, dot)
@@ -86,5 +86,5 @@ class Tile:
         return np.ascontiguousarray(steps.swapaxes(-1, -2)).view(stored.dtype)
 
 
-def zero_sums(k: Context, count: int) -> list[Value]:
+def zero_sums(k: Emitter, count: int) -> list[Value]:
     return [k.f.constant(I32, 0, k.isa.lanes)] * count

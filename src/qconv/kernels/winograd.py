@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from qconv.isa.dot import Dot
+from qconv.codegen.isa.dot import Dot
+from qconv.codegen.vector import I16, I32, U8, Index, Pointer, minimum
 from qconv.kernels.band import Band, Image
-from qconv.kernels.base import Context, Kernel, aligned, ceil_div, cover
+from qconv.kernels.base import Emitter, Kernel, aligned, ceil_div, cover
 from qconv.kernels.epilogue import Epilogue
 from qconv.kernels.tile import Tile, zero_sums
-from qconv.vector import I16, I32, U8, Index, Pointer, minimum
 
 Transform: TypeAlias = Callable[[Sequence[Any]], list[Any]]
 
@@ -120,7 +120,7 @@ class Winograd(Kernel):
     def scratch_bytes(self) -> int:
         return aligned(self.band.nbytes) + self.points * (2 * self._point_stride + 4 * self._product_stride)
 
-    def emit(self, k: Context) -> None:
+    def emit(self, k: Emitter) -> None:
         f, height, dot = k.f, self.output.size[1], k.isa.word_dot
         sample, band_index, chunk = k.task(self.band.count, self.tasks_per_band)
         first_row = minimum(band_index * self.band.rows, height - self.side)
@@ -145,7 +145,7 @@ class Winograd(Kernel):
         row, column = patch // self._across * self.side, patch % self._across * self.side
         return minimum(row, rows - self.side), minimum(column, self.output.size[2] - self.side)
 
-    def _transform_input(self, k: Context, staged: Pointer, target: Pointer, row: Index, column: Index) -> None:
+    def _transform_input(self, k: Emitter, staged: Pointer, target: Pointer, row: Index, column: Index) -> None:
         (down, right), span = self.band.output_steps, range(self.side + 2)
         words = min(k.isa.vector_bytes // 2, 16)
         patch = staged + (row * down + column * right)
@@ -156,7 +156,7 @@ class Winograd(Kernel):
                 (points + point * self._point_stride).store(value)
 
     def _multiply(
-        self, k: Context, dot: Dot, transformed: Pointer, products: Pointer, patches: Index, block: Index
+        self, k: Emitter, dot: Dot, transformed: Pointer, products: Pointer, patches: Index, block: Index
     ) -> None:
         tile, size = self.tile, self.depth * self.block_channels
         for point in k.f.range(0, self.points):
@@ -172,7 +172,7 @@ class Winograd(Kernel):
                 for vector, sums in enumerate(state[:-1]):
                     (target + vector * k.isa.lanes).store(sums)
 
-    def _transform_output(self, k: Context, products: Pointer, corner: tuple[Index, ...], block: Index) -> None:
+    def _transform_output(self, k: Emitter, products: Pointer, corner: tuple[Index, ...], block: Index) -> None:
         algorithm, span, lanes, stride = ALGORITHMS[self.side], self.side + 2, k.isa.lanes, self._product_stride
         for column in k.f.range(0, span):
             for vector in range(self.tile.vectors):

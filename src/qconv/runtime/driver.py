@@ -8,8 +8,8 @@ worker to arrive, so the caller can always finish alone.
 from dataclasses import dataclass
 from enum import IntEnum
 
-from qconv.kernels.base import Context, Kernel
-from qconv.vector import I64, U8, Function, Index, Pointer, Value, select
+from qconv.codegen.vector import I64, U8, Function, Index, Pointer, Value, select
+from qconv.kernels.base import Emitter, Kernel
 
 MOST_OPERANDS = 32
 _SPINS_PER_YIELD = 256
@@ -68,7 +68,7 @@ def _field(row: Pointer, field: IntEnum) -> Value:
 class Driver(Kernel):
     """Its index is the worker's number. The caller is 0, and returns once everything is done."""
 
-    def emit(self, k: Context) -> None:
+    def emit(self, k: Emitter) -> None:
         f, job = k.f, k.f.table
         left, done = job + Job.TICKETS_LEFT, job + Job.TICKETS_DONE
         is_caller = f.index.equals(0)
@@ -95,7 +95,7 @@ class Driver(Kernel):
         with f.when(is_caller):
             self._wait(k, _field(job, Job.TICKETS))
 
-    def _serve(self, k: Context, ticket: Value) -> None:
+    def _serve(self, k: Emitter, ticket: Value) -> None:
         f, job = k.f, k.f.table
         steps, sample = job.load_pointer(Job.STEPS, I64), _field(job, Job.FIRST_SAMPLE)
         by_sample = _field(job, Job.BY_SAMPLE) > 0
@@ -110,7 +110,7 @@ class Driver(Kernel):
             step = steps + _field(row, TicketRow.STEP) * StepRow.SIZE
             _run_tasks(f, step, sample, _field(row, TicketRow.FIRST_TASK), _field(row, TicketRow.END_TASK))
 
-    def _wait(self, k: Context, tickets: Value) -> None:
+    def _wait(self, k: Emitter, tickets: Value) -> None:
         spins = [k.f.scalar(0)]
         with k.f.loop(spins) as repeat_if:
             waiting = (k.f.table + Job.TICKETS_DONE).load_acquire() < tickets
@@ -119,7 +119,7 @@ class Driver(Kernel):
             spins[0] += 1
             repeat_if(waiting)
 
-    def _relax(self, k: Context, spins: Value) -> None:
+    def _relax(self, k: Emitter, spins: Value) -> None:
         k.isa.pause(k.f)
         # The thread that holds things up may be waiting for this core.
         with k.f.when((spins % _SPINS_PER_YIELD).equals(_SPINS_PER_YIELD - 1)):

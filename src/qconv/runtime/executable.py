@@ -9,11 +9,11 @@ from typing import Protocol
 import numpy as np
 
 from qconv.arithmetic.rounding import Array
+from qconv.codegen import llvm
+from qconv.codegen.isa import chosen_isa
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph
-from qconv.isa import chosen_isa
 from qconv.kernels.base import Target
-from qconv.native import llvm
 from qconv.reference import run_graph, run_op
 from qconv.runtime.native_executable import NativeExecutable, plan_for
 from qconv.runtime.summary import StepSummary, Summary

@@ -7,11 +7,11 @@ from itertools import groupby
 import numpy as np
 
 from qconv.arithmetic.rounding import Array
+from qconv.compiler.planner import make_plan
+from qconv.compiler.steps import KernelStep, Plan, ReferenceStep, Step
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph
 from qconv.kernels.base import Target
-from qconv.plan.planner import make_plan
-from qconv.plan.steps import KernelStep, Plan, ReferenceStep, Step
 from qconv.runtime.program import Program
 from qconv.runtime.routines import Code
 from qconv.runtime.summary import StepSummary, Summary

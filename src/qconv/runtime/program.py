@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qconv.arithmetic.rounding import Array
+from qconv.compiler.steps import KernelStep, Plan
+from qconv.compiler.views import View
 from qconv.kernels.base import Routine, Target, aligned, place
-from qconv.plan.steps import KernelStep, Plan
-from qconv.plan.views import View
 from qconv.runtime import memory
 from qconv.runtime.driver import Driver
 

@@ -5,21 +5,21 @@ import hashlib
 from functools import cache, lru_cache
 from pathlib import Path
 
-from qconv.isa import best_isa
+from qconv.codegen import llvm
+from qconv.codegen.isa import best_isa
 from qconv.kernels.base import Routine, Target
-from qconv.native import llvm
-from qconv.native.cache import KernelCache
+from qconv.runtime.cache import KernelCache
 from qconv.runtime.program import Program
 
 SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
-_GENERATORS = ("arithmetic", "graph", "isa", "kernels", "native", "runtime", "vector")
+_GENERATORS = ("arithmetic", "graph", "codegen", "kernels", "runtime")
 
 
 @cache
 def _generator_digest() -> str:
     """Hashing the code that writes kernels, rather than what it writes, lets a warm start skip the writing."""
     package = Path(__file__).parents[1]
-    sources = sorted(path for folder in _GENERATORS for path in (package / folder).glob("*.py*"))
+    sources = sorted(path for folder in _GENERATORS for path in (package / folder).rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

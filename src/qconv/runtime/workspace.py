@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from qconv.arithmetic.rounding import Array
+from qconv.compiler.steps import KernelStep, ReferenceStep
+from qconv.compiler.tiling import task_count
+from qconv.compiler.views import View
 from qconv.kernels.base import aligned
-from qconv.plan.steps import KernelStep, ReferenceStep
-from qconv.plan.tiling import task_count
-from qconv.plan.views import View
 from qconv.reference import run_op
 from qconv.runtime import memory, workers
 from qconv.runtime.driver import Job, SlotRow

@@ -9,9 +9,9 @@ from qconv.analysis.inspection_hazards import centered_weights, sum_bounds
 from qconv.analysis.vectors.case import Case
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rounding import Array, type_range
+from qconv.frontend.conv import layer_kind
 from qconv.graph.ops.conv import TransposedConv
 from qconv.graph.window import Window
-from qconv.lower.conv import layer_kind
 
 # Few bits, so that products tie exactly in every precision; with right shifts, no shift and a left shift.
 _TYING_MULTIPLIERS = (3 / 8, 1 / 2, 1 / 4, 3 / 4, 1 / 8, 5 / 16, 1 / 64, 3 / 2)

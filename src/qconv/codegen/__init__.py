@@ -1,0 +1,1 @@
+"""From the vector language to machine code, for each instruction set."""

@@ -1,0 +1,80 @@
+"""Rewrites a convolution as the simplest ordinary ones in three dimensions that compute it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from qconv.compiler.fusion import Fused
+from qconv.compiler.images import in_three_dimensions
+from qconv.compiler.layer import Layer
+from qconv.compiler.views import View
+from qconv.graph.ops.conv import Conv, TransposedConv
+from qconv.graph.window import Window
+
+_FEW_PIXELS = 64
+
+
+def layers_of(op: Conv, views: dict[str, View], fused: Fused, zero_point: View | None) -> Iterator[Layer]:
+    """`views` are channels-last."""
+    window, images = in_three_dimensions(op.window, views)
+    op = replace(op, window=window, weights=op.weights.reshape(op.output_channels, *window.kernel, -1))
+    for part, part_images in _phases(op, images) if isinstance(op, TransposedConv) else [(op, images)]:
+        yield Layer(*_simplified(_without_idle_taps(part, part_images), part_images), fused, zero_point)
+
+
+def _without_idle_taps(op: Conv, images: dict[str, View]) -> Conv:
+    """Under a wide dilation the outer taps may see nothing but padding, which a band would still have to hold."""
+    if op.clipped_pairs:  # padding takes part in the pairs
+        return op
+    window, kept, before = op.window, [], []
+    for axis, (size, outputs) in enumerate(zip(images["input"].shape[1:4], images["output"].shape[1:4], strict=True)):
+        dilation, pad, count = window.dilations[axis], window.before[axis], window.kernel[axis]
+        first = min(max(-(((outputs - 1) * window.strides[axis] - pad) // dilation), 0), count - 1)
+        kept.append(slice(first, max(min(-((-pad - size) // dilation), count), first + 1)))
+        before.append(pad - first * dilation)
+    weights = op.weights[:, *kept]
+    return replace(op, weights=weights, window=replace(window, kernel=weights.shape[1:4], before=tuple(before)))
+
+
+def _phases(op: Conv, images: dict[str, View]) -> Iterator[tuple[Conv, dict[str, View]]]:
+    """Outputs that are a whole stride apart see the same taps, so each such phase is an ordinary convolution."""
+    window, (samples, *size, channels) = op.window, images["output"].shape
+    for phase in product(*map(range, map(min, window.strides, size))):
+        taps, dilations, before = [], [], []
+        for start, count, stride, dilation, pad in zip(
+            phase, window.kernel, window.strides, window.dilations, window.before, strict=True
+        ):
+            reaching = [tap for tap in reversed(range(count)) if (start + pad - tap * dilation) % stride == 0]
+            taps.append(reaching)
+            dilations.append(dilation // math.gcd(stride, dilation))
+            before.append((reaching[0] * dilation - start - pad) // stride if reaching else 0)
+        if all(taps):
+            weights = op.weights[np.ix_(range(channels), *taps)]
+        else:  # only the bias reaches these outputs
+            zeros = op.weight_zero_points.astype(op.weights.dtype).reshape(-1, 1, 1, 1, 1)
+            weights = zeros.repeat(op.weights.shape[-1], axis=-1)
+        part = Window(weights.shape[1:4], (1, 1, 1), tuple(dilations), tuple(before), (0, 0, 0))
+        ranges = [range(samples), *map(range, phase, size, window.strides), range(channels)]
+        views = {name: view if name == "input" else view.sliced(ranges) for name, view in images.items()}
+        yield replace(op, window=part, weights=weights), views
+
+
+def _simplified(op: Conv, images: dict[str, View]) -> tuple[Conv, dict[str, View]]:
+    window, source, (samples, *size, _) = op.window, images["input"], images["output"].shape
+    reach = [(count - 1) * stride + 1 for count, stride in zip(size, window.strides, strict=True)]
+    if window.taps == 1 and not any(window.before) and all(map(int.__le__, reach, source.shape[1:4])):
+        # A pointwise layer reads only the pixels it needs, and sees them as one column if they are evenly spaced.
+        ranges = [range(samples), *map(range, (0, 0, 0), reach, window.strides), range(source.shape[4])]
+        op, images = replace(op, window=Window.of((1, 1, 1))), images | {"input": source.sliced(ranges)}
+        pixels = math.prod(size)
+        lead = (1, 1, samples * pixels, 1) if pixels < _FEW_PIXELS else (samples, 1, pixels, 1)
+        columns = {name: flat for name, view in images.items() if (flat := view.reshaped((*lead, view.shape[4])))}
+        return op, columns if len(columns) == len(images) else images
+    if size[1] == window.kernel[1] == 1 < size[2]:  # one long row divides better as a column
+        swapped = ((values[0], values[2], values[1]) for values in vars(window).values())
+        op = replace(op, window=Window(*swapped), weights=op.weights.swapaxes(2, 3))
+        return op, {name: view.transposed((0, 1, 3, 2, 4)) for name, view in images.items()}
+    return op, images

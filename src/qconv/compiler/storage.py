@@ -1,0 +1,115 @@
+"""Decides where each tensor lives, and in which order of axes."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+
+from qconv.arithmetic.rounding import Array
+from qconv.compiler.steps import Buffer
+from qconv.compiler.views import Order, View, channels_last_order, plain_order
+from qconv.graph.lowered import Graph, Node
+from qconv.graph.ops.conv import Conv
+from qconv.graph.ops.elementwise import Elementwise
+from qconv.graph.ops.general import Gather
+from qconv.graph.ops.movement import Concat, Pad, Slice, Transpose
+from qconv.graph.ops.reduction import Pool
+from qconv.graph.tensor import Tensor
+
+_LONG_RUN = 128
+
+
+class Storage:
+    def __init__(self, graph: Graph, nodes: Sequence[Node], wanted: Sequence[str]) -> None:
+        self.buffers: list[Buffer] = []
+        self._tensors = graph.tensors
+        self.views = {name: self._new("input", graph.tensors[name]) for name in graph.inputs}
+        self.results = {name: self._new("output", graph.tensors[name]) for name in wanted}
+        self._wishes = _wishes(graph, nodes, wanted)
+        self._parts: dict[str, tuple[str, int, int]] = {}
+        for node in nodes:
+            if isinstance(node.op, Concat):
+                start = 0
+                for name in node.inputs:
+                    self._parts.setdefault(name, (node.output, node.op.axis, start))
+                    start += graph.tensors[name].shape[node.op.axis]
+
+    def view(self, name: str) -> View:
+        if name not in self.views:
+            data = self._tensors[name].data
+            assert data is not None
+            self.views[name] = self.constant(data)
+        return self.views[name]
+
+    def constant(self, data: Array) -> View:
+        self.buffers.append(Buffer("constant", data.nbytes, np.array(data, order="C", copy=None)))
+        return View.dense(len(self.buffers) - 1, data.dtype, data.shape)
+
+    def lengthened(self, view: View, target: View) -> View:
+        """A small constant, written out along `target`'s fastest axes so that a kernel gets long runs of it."""
+        data = self.buffers[view.buffer].data
+        if data is None or data.shape != view.shape or not 1 < view.size < _LONG_RUN:
+            return view
+        shape, run = [1] * (len(target.shape) - data.ndim) + list(data.shape), 1
+        for axis in reversed(target.order):
+            if run < _LONG_RUN and run * target.shape[axis] <= _LONG_RUN**2:
+                shape[axis], run = target.shape[axis], run * target.shape[axis]
+        return self.constant(np.broadcast_to(data, shape).transpose(target.order)).transposed(
+            np.argsort(target.order).tolist()
+        )
+
+    def temporary(self, like: Tensor | View, order: Order | None = None) -> View:
+        return self._new("arena", like, order)
+
+    def wish(self, name: str, otherwise: Order) -> Order:
+        """The order that the tensor's readers would like."""
+        return self._wishes.get(name, otherwise)
+
+    def allocate(self, name: str, order: Order, suits: Callable[[View], object] | None = None) -> View:
+        """A place to compute a tensor: in the caller's result or inside its concatenation if that `suits`."""
+        if name in self.views:
+            return self.views[name]
+        tensor = self._tensors[name]
+
+        def acceptable(view: View) -> bool:
+            return bool(suits(view)) if suits else not view.shape or view.is_contiguous_along(_fastest(view, order))
+
+        view = self.results.get(name)
+        if (view is None or not acceptable(view)) and name in self._parts and tensor.size:
+            whole, axis, start = self._parts[name]
+            view = self._allocate_whole(whole, order).narrowed(axis, start, tensor.shape[axis])
+        self.views[name] = view if view and acceptable(view) else self.temporary(tensor, order)
+        return self.views[name]
+
+    def _allocate_whole(self, name: str, order: Order) -> View:
+        # Outermost first: a long chain of concatenations would otherwise recurse as deep as it is long.
+        chain = [name]
+        while chain[-1] in self._parts and chain[-1] not in self.views:
+            chain.append(self._parts[chain[-1]][0])
+        for whole in reversed(chain):
+            self.allocate(whole, order)
+        return self.views[name]
+
+    def _new(self, kind: Literal["input", "output", "arena"], like: Tensor | View, order: Order | None = None) -> View:
+        self.buffers.append(Buffer(kind, like.size * like.dtype.itemsize))
+        return View.dense(len(self.buffers) - 1, like.dtype, like.shape, order)
+
+
+def _fastest(view: View, order: Order) -> int:
+    return next((axis for axis in reversed(order) if view.shape[axis] > 1), 0)
+
+
+def _wishes(graph: Graph, nodes: Sequence[Node], wanted: Sequence[str]) -> dict[str, Order]:
+    """Convolutions and pools want channels last, and the wish passes back through whatever does not care."""
+    wishes = {name: plain_order(len(graph.tensors[name].shape)) for name in wanted}
+    for node in reversed(nodes):
+        op, wish = node.op, wishes.get(node.output)
+        if isinstance(op, Conv | Pool):
+            wishes[node.inputs[0]] = channels_last_order(len(graph.tensors[node.inputs[0]].shape), op.channels_last)
+        elif wish and isinstance(op, Transpose):
+            wishes.setdefault(node.inputs[0], tuple(op.order[axis] for axis in wish))
+        elif wish and isinstance(op, Elementwise | Pad | Slice | Concat | Gather):
+            for name in node.inputs:
+                if len(graph.tensors[name].shape) == len(wish):
+                    wishes.setdefault(name, wish)
+    return wishes

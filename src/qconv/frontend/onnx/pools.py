@@ -1,0 +1,119 @@
+"""Maximum and average pooling."""
+
+import math
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from qconv.arithmetic.requantizer import Requantizer
+from qconv.arithmetic.rescale import FLOAT
+from qconv.arithmetic.rounding import Array
+from qconv.errors import InvalidValueError
+from qconv.frontend.onnx.call import MICROSOFT, Call, operator, required
+from qconv.frontend.onnx.context import Coded, Step, Target, Value
+from qconv.frontend.onnx.movement import held, moved, shape_of
+from qconv.frontend.onnx.windows import sliding_window, with_ceiling
+from qconv.graph.ops.base import split_layout
+from qconv.graph.ops.general import Reduce
+from qconv.graph.ops.onnx_only import WindowSum
+from qconv.graph.ops.reduction import FloatAveragePool, MaxPool, Sum
+from qconv.graph.source import SourceNode
+from qconv.graph.tensor import Shape
+from qconv.graph.window import Window
+
+_TAPS_ON_ANY_IMAGE = 4096
+
+
+def _channels_last(call: Call) -> bool:
+    return call.kind == "NhwcMaxPool" or call.flag("channels_last")
+
+
+def _image(call: Call, shape: Shape) -> Shape:
+    if len(shape) < 3 or 0 in shape[1:]:
+        raise InvalidValueError(f"expected an image with channels and one to three spatial axes, got shape {shape}")
+    return split_layout(shape, len(shape) - 2, _channels_last(call))[1]
+
+
+def _windows(call: Call, shape: Shape) -> tuple[Window, Window]:
+    """The window with the file's padding, and with what `ceil_mode` adds to it."""
+    image = _image(call, shape)
+    if "Global" in call.kind:
+        return Window.of(image), Window.of(image)
+    window = sliding_window(call, required("attribute kernel_shape", call.integers("kernel_shape")), image)
+    if any(max(pads) >= span for *pads, span in zip(window.before, window.after, window.spans, strict=True)):
+        raise InvalidValueError(
+            f"pads: expected less than the kernel {window.spans}, got {window.before + window.after}"
+        )
+    # No tensor grows with a pool's kernel, so no size limit would stop one that takes hours to visit padding.
+    if window.taps > max(_TAPS_ON_ANY_IMAGE, math.prod(2 * size for size in image)):
+        raise InvalidValueError(f"kernel: expected one in proportion to the image {image}, got {window.kernel}")
+    call.context.builder.limits.check_tensor("window", window.padded_size(image), 8)
+    return window, with_ceiling(window, image) if call.flag("ceil_mode") else window
+
+
+def _indices(node: SourceNode) -> str | None:
+    return "indices" if any(node.outputs[1:]) else None
+
+
+@operator("MaxPool", "GlobalMaxPool", MICROSOFT + "NhwcMaxPool", refusal=_indices)
+def _max_pool(call: Call) -> Value:
+    x = held(call)
+    if isinstance(x, Coded) and not x.is_activation:
+        x = call.input()
+    op = MaxPool(window=_windows(call, shape_of(x))[1], channels_last=_channels_last(call))
+    return moved(call, op, x, grouped=call.kind == "MaxPool" and call.context.opset >= 12)
+
+
+def _integer_average(call: Call, x: Coded, target: Target) -> Step:
+    shape, channels_last = x.codes.shape, _channels_last(call)
+    stated, window = _windows(call, shape)
+    if stated.kernel == _image(call, shape) and not any(stated.before + stated.after):
+        multiplier = x.scale / (target.scale * np.float32(window.taps))
+        requantizer = Requantizer.of(FLOAT, multiplier, target.zero_point, target.dtype)
+        axes = tuple(range(1, len(shape) - 1) if channels_last else range(2, len(shape)))
+        return Step(Sum(axes=axes, keep_axes=True, input_zero_point=x.zero_point, requantizer=requantizer), [x.codes])
+    op = FloatAveragePool(
+        window=window,
+        channels_last=channels_last,
+        input=x.quantization,
+        output=target.quantization,
+        counts_padding=call.flag("count_include_pad"),
+    )
+    return Step(op, [x.codes])
+
+
+@operator(MICROSOFT + "QLinearAveragePool", MICROSOFT + "QLinearGlobalAveragePool", inputs=(4, 5))
+def _qlinear_average_pool(call: Call) -> Value:
+    x = call.operand(0)
+    target = Target(call.quantization(3, x.codes.dtype), x.codes.dtype)
+    step = _integer_average(call, x, target)
+    return replace(step, fidelity=call.microsoft_fidelity, quantization=target.quantization)
+
+
+def _tap_counts(window: Window, image: Shape, counted: Window) -> Array:
+    """How many taps lie inside the image or the padding of `counted`, at each position."""
+    counts = []
+    for axis, positions in enumerate(window.output_size(image)):
+        starts = np.arange(positions) * window.strides[axis] - window.before[axis]
+        edges = np.array([[-counted.before[axis]], [image[axis] + counted.after[axis]]])
+        first, end = np.clip(-((starts - edges) // window.dilations[axis]), 0, window.kernel[axis])
+        counts.append(end - first)
+    return reduce(np.multiply.outer, counts)
+
+
+@operator("AveragePool", "GlobalAveragePool")
+def _average_pool(call: Call) -> Value:
+    x, coded, mlas = call.real(), call.coded(), call.context.rules.floats == "mlas"
+    stated, window = _windows(call, x.shape)
+    if call.kind == "GlobalAveragePool":
+        sums = Reduce("sum", tuple(range(2, len(x.shape))), True, "four-lanes" if mlas else "numpy")
+        step = call.numpy("divide", Step(sums, [x], "inexact"), math.prod(x.shape[2:]))
+    else:
+        # onnx.reference also takes what `ceil_mode` adds for padding.
+        counted = (stated if mlas else window) if call.flag("count_include_pad") else Window.of(window.kernel)
+        totals = call.emit(Step(WindowSum(window), [x], "inexact"))
+        step = call.numpy("divide", totals, _tap_counts(window, x.shape[2:], counted).astype(x.dtype))
+    if coded and max(window.dilations) == 1:
+        step = replace(step, shortcut=call.context.fusion([coded], lambda to: _integer_average(call, coded, to)))
+    return replace(step, fidelity="inexact")

@@ -1,0 +1,175 @@
+"""The operators with weights: convolutions, fully connected layers and matrix products."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from qconv.arithmetic.rescale import Rescale
+from qconv.arithmetic.rounding import Array
+from qconv.errors import InvalidValueError, UnsupportedError
+from qconv.frontend.conv import LayerKind, quantized_conv
+from qconv.frontend.tflite.step import Step, body_and_tail, lowers, quantization_of
+from qconv.graph.ops.base import Op, expect_dtype
+from qconv.graph.ops.conv import Conv, TransposedConv
+from qconv.graph.ops.movement import Reshape, Transpose
+from qconv.graph.ops.tflite_only import BatchMatMul, Tailed
+from qconv.graph.tensor import BYTE_TYPES, INT8, INT16, INT32, INT64, UINT8, Tensor
+from qconv.graph.window import Window
+
+OPERANDS = {
+    "CONV_2D": (0, 1),
+    "DEPTHWISE_CONV_2D": (0, 1),
+    "FULLY_CONNECTED": (0, 1),
+    "BATCH_MATMUL": (0, 1),
+    "TRANSPOSE_CONV": (2, 1),
+}
+"""Which inputs are the activations and the weights."""
+
+
+@lowers("CONV_2D", inputs=2)
+def _conv(step: Step) -> None:
+    x, weights = step.x, _weights(step, rank=4)
+    step.expect_rank(x, 4)
+    groups = max(x.shape[3] // weights.shape[3], 1)
+    window = step.window(weights.shape[1:3], x.shape[1:3])
+    step.finish(_layer(step, "conv" if groups == 1 else "grouped", x, weights, window, groups), x)
+
+
+@lowers("DEPTHWISE_CONV_2D", inputs=2)
+def _depthwise(step: Step) -> None:
+    x, weights = step.x, _weights(step, rank=4)
+    step.expect_rank(x, 4)
+    if len(weights) != 1:
+        raise InvalidValueError(f"filter: expected shape (1, height, width, channels), got {weights.shape}")
+    window = step.window(weights.shape[1:3], x.shape[1:3])
+    step.finish(_layer(step, "depthwise", x, weights.transpose(3, 1, 2, 0), window, x.shape[3], channel_axis=3), x)
+
+
+@lowers("TRANSPOSE_CONV", inputs=3)
+def _transposed(step: Step) -> None:
+    x, weights = step.input(2), _weights(step, rank=4)
+    step.expect_rank(x, 4)
+    batch, height, width, channels = wanted = step.integers(0, 4)
+    if (batch, channels) != (x.shape[0], len(weights)) or min(height, width) < 1:
+        raise InvalidValueError(f"output shape: expected ({x.shape[0]}, height, width, {len(weights)}), got {wanted}")
+    # The leading pad is that of the convolution which takes the output back to the input.
+    window = step.window(weights.shape[1:3], (height, width))
+    uncropped = replace(window, before=(0, 0), after=(0, 0)).transposed_size(x.shape[1:3])
+    after = tuple(full - lead - size for full, lead, size in zip(uncropped, window.before, wanted[1:3], strict=True))
+    layer = _layer(step, "transposed", x, weights, replace(window, after=after), 1, bias_index=3)
+    rule = step.rules.transposed_uint8 if x.dtype == UINT8 else None
+    step.finish(_over_flat_output(layer, rule, math.prod(wanted)) if rule else layer, x)
+
+
+def _over_flat_output(layer: Conv, rule: Rescale, size: int) -> Op:
+    assert layer.requantizer is not None
+    body, tail = (replace(layer, requantizer=part) for part in body_and_tail(replace(layer.requantizer, rule=rule)))
+    return Tailed(body=body, tail=tail, run=size, vector_width=rule.vector_width) if size % rule.vector_width else body
+
+
+@lowers("FULLY_CONNECTED", inputs=2)
+def _fully_connected(step: Step) -> None:
+    x, weights = step.x, _weights(step, rank=2)
+    if step.option("weights_format"):
+        raise UnsupportedError("shuffled weights are not supported")
+    depth = weights.shape[1]
+    if not step.option("keep_num_dims") and x.shape[1:] != (depth,):
+        x = step.inner(Reshape((x.size // depth, depth)), x)
+    step.finish(_layer(step, "fully_connected", x, weights, Window(), 1), x)
+
+
+@lowers("BATCH_MATMUL", inputs=2)
+def _batch_matmul(step: Step) -> None:
+    a, b = (_swapped(step, step.input(index), step.option(flag)) for index, flag in enumerate(("adj_x", "adj_y")))
+    first, second = quantization_of(a), quantization_of(b)
+    rule = step.profile.conv_int64 if a.dtype == INT16 else step.rules.batch_matmul
+    requantizer = step.requantizer(
+        rule, rule.real_multipliers(first.scale, second.scale, quantization_of(step.y).scale)
+    )
+    is_one_matrix = b.size == b.shape[-2] * b.shape[-1] and len(b.shape) <= len(a.shape)
+    if b.data is None or b.dtype not in BYTE_TYPES or not is_one_matrix:
+        step.finish(BatchMatMul(zero_points=(first.zero_point, second.zero_point), requantizer=requantizer), a, b)
+        return
+    layer = Conv(
+        weights=b.data.reshape(b.shape[-2:]).T,
+        weight_zero_points=np.full(b.shape[-1], second.zero_point),
+        bias=np.zeros(b.shape[-1], INT64),
+        input_zero_point=first.zero_point,
+        window=Window(),
+        channels_last=True,
+        requantizer=requantizer,
+        wide=a.dtype == INT16,
+    )
+    step.finish(layer, a)
+
+
+def _swapped(step: Step, matrices: Tensor, swap: bool) -> Tensor:
+    step.expect_rank(matrices, 2, 3, 4, 5)
+    rank = len(matrices.shape)
+    return step.inner(Transpose((*range(rank - 2), rank - 1, rank - 2)), matrices) if swap else matrices
+
+
+def _weights(step: Step, rank: int) -> Array:
+    tensor = step.input(1)
+    step.expect_rank(tensor, rank)
+    expect_dtype(tensor, BYTE_TYPES)
+    if tensor.size == 0:
+        raise InvalidValueError(f"{tensor.name!r}: expected weights, got shape {tensor.shape}")
+    return step.builder.value(tensor)
+
+
+def _layer(
+    step: Step,
+    kind: LayerKind,
+    x: Tensor,
+    weights: Array,
+    window: Window,
+    groups: int,
+    channel_axis: int = 0,
+    bias_index: int = 2,
+) -> Conv:
+    """The layer with `weights` in `Conv`'s order. `channel_axis` is the output channel's axis in the file."""
+    channels, stored, bias = len(weights), step.input(1), step.optional(bias_index)
+    if (filters := stored.quantization) is None:
+        raise InvalidValueError(f"{stored.name!r}: expected the weights to have a scale, got none")
+    if not filters.per_tensor and filters.axis != channel_axis:
+        raise InvalidValueError(f"{stored.name!r}: expected scales along axis {channel_axis}, got axis {filters.axis}")
+    if bias is not None:
+        expect_dtype(bias, (INT32, INT64) if x.dtype == INT16 else (INT32,))
+    zero_points = filters.zero_points
+    if zero_points.any() and weights.dtype == INT8 and (kind != "fully_connected" or not filters.per_tensor):
+        step.fidelity = "borrowed"  # TFLite's kernels refuse or ignore them, and Circle's format allows them
+        if step.source.format == "tflite" and step.profile.family == "tflite":
+            step.builder.remarks.append(f"Like the runtime, qconv ignores the zero points of int8 {stored.name!r}.")
+            zero_points = np.zeros(1, INT64)
+    elif weights.dtype != (UINT8 if x.dtype == UINT8 else INT8) or (x.dtype == UINT8 and not filters.per_tensor):
+        step.fidelity = "borrowed"
+    narrow = bias.dtype == INT32 if bias is not None else step.option("quantized_bias_type") == "int32"
+    if bias is None and kind == "fully_connected" and step.option("quantized_bias_type") != "int64":
+        narrow |= step.rules.unbiased_int16_sums == 32
+    step.uses("int16 with int32 sums", x.dtype == INT16 and narrow)
+    step.uses("per-channel", not filters.per_tensor)
+    step.uses("unequal dilations", len(set(window.dilations)) > 1)
+    op = (TransposedConv if kind == "transposed" else Conv)(
+        weights=weights,
+        weight_zero_points=np.broadcast_to(zero_points, channels),
+        bias=np.zeros(channels, INT64) if bias is None else step.builder.value(bias).reshape(-1).astype(INT64),
+        input_zero_point=quantization_of(x).zero_point,
+        window=window,
+        groups=groups,
+        channels_last=True,
+        requantizer=None,
+        wide=x.dtype == INT16 and not narrow,
+    )
+    return quantized_conv(
+        step.profile,
+        op,
+        input_dtype=x.dtype,
+        input_scale=quantization_of(x).scale,
+        weight_scales=filters.scales,
+        output=quantization_of(step.y),
+        output_dtype=step.y.dtype,
+        activation=step.activation,
+        kind=kind,
+    )

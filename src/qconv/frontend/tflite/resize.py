@@ -1,0 +1,84 @@
+"""Resizes. Where each output pixel lies in the input is worked out here, with the runtime's own rounding."""
+
+import numpy as np
+
+from qconv.arithmetic.rounding import Array, round_float, shift_right
+from qconv.errors import InvalidValueError
+from qconv.frontend.tflite.indexing import finish_picking
+from qconv.frontend.tflite.step import QUANTIZED_TYPES, Step, lowers
+from qconv.graph.ops.base import Op, expect_dtype
+from qconv.graph.ops.tflite_only import FixedPointBilinear, FloatBilinear, Neighbours
+from qconv.graph.tensor import FLOAT32, INT64, UINT8
+
+_HALF = np.float32(0.5)
+
+
+class _Axis:
+    """One axis of a resize. A step of the output covers `span / steps` of the input."""
+
+    def __init__(self, step: Step, size: int, count: int) -> None:
+        self.size, self.indices = size, np.arange(count)
+        self.aligns, self.centres = step.option("align_corners"), step.option("half_pixel_centers")
+        ends = int(self.aligns and count > 1)
+        self.span, self.steps = size - ends, count - ends
+        self.scale = np.float32(self.span) / np.float32(self.steps)
+
+    def nearest(self, in_16_bits: bool) -> Array:
+        if in_16_bits and not self.aligns and not self.centres:
+            return self._inside((self.indices * ((self.span << 16) // self.steps + 1)) >> 16)
+        places = (self.indices.astype(FLOAT32) + _HALF * self.centres) * self.scale
+        return self._inside(round_float(places, "half-away" if self.aligns else "floor"))
+
+    def in_floats(self) -> Neighbours:
+        offset = _HALF * self.centres
+        places = (self.indices.astype(FLOAT32) + offset) * self.scale - offset
+        first = self._inside(np.floor(places))
+        return Neighbours(first, self._inside(np.ceil(places)), places - first.astype(FLOAT32))
+
+    def in_10_bits(self) -> Neighbours:
+        stride = ((self.span << 10) + self.steps // 2) // self.steps
+        places = self.indices * stride + (stride // 2 - 512) * self.centres
+        first = self._inside(shift_right(places, 10, "truncate"))
+        return Neighbours(first, self._inside(shift_right(places + 1023, 10, "truncate")), places - (first << 10))
+
+    def in_11_bits(self) -> Neighbours:
+        offset = _HALF * self.scale - _HALF if self.centres else 0
+        places = np.clip(self.indices.astype(FLOAT32) * self.scale + offset, 0, None)
+        first = self._inside(places)
+        return Neighbours(first, self._inside(first + 1), np.rint((places - first) * 2048).astype(INT64))
+
+    def _inside(self, places: Array) -> Array:
+        return np.clip(places, 0, self.size - 1).astype(INT64)
+
+
+def _axes(step: Step) -> tuple[_Axis, _Axis]:
+    step.expect_rank(step.x, 4)
+    (batch, *image, channels), size = step.x.shape, step.integers(1, 2)
+    if min(*image, *size) < 1:
+        raise InvalidValueError(f"size: expected to resize an image to an image, got {image} to {size}")
+    step.expect_output((batch, *size, channels), step.x.dtype)
+    step.builder.limits.check_tensor(step.y.name, (max(size),), INT64.itemsize)
+    return _Axis(step, image[0], size[0]), _Axis(step, image[1], size[1])
+
+
+@lowers("RESIZE_NEAREST_NEIGHBOR", inputs=2)
+def _nearest(step: Step) -> None:
+    in_16_bits = step.x.dtype == UINT8 and step.rules.nearest_uint8 == "16-bit"
+    finish_picking(step, step.x, {index: axis.nearest(in_16_bits) for index, axis in enumerate(_axes(step), start=1)})
+
+
+@lowers("RESIZE_BILINEAR", inputs=2)
+def _bilinear(step: Step) -> None:
+    (rows, columns), method, dtype = _axes(step), step.rules.bilinear, step.x.dtype
+    expect_dtype(step.x, (*QUANTIZED_TYPES, FLOAT32))
+    if rows.aligns and rows.centres:
+        raise InvalidValueError("expected align_corners or half_pixel_centers, got both")
+    op: Op
+    if method == "11-bit" and dtype != FLOAT32:
+        op = FixedPointBilinear(rows=rows.in_11_bits(), columns=columns.in_11_bits(), bits=11, rounding="half-up")
+    elif dtype in (UINT8, FLOAT32):
+        op = FloatBilinear(rows=rows.in_floats(), columns=columns.in_floats(), weights_first=method != "reference")
+        step.fidelity = "inexact" if dtype == FLOAT32 else None
+    else:
+        op = FixedPointBilinear(rows=rows.in_10_bits(), columns=columns.in_10_bits(), bits=10, rounding="half-away")
+    step.finish(op, step.x)

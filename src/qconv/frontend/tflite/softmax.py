@@ -1,0 +1,108 @@
+"""Softmax and its logarithm. The exponentials are tables, by distance from the row's maximum."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from qconv.arithmetic import fixed_point
+from qconv.arithmetic.requantizer import Requantizer
+from qconv.arithmetic.rescale import DOUBLE
+from qconv.arithmetic.rounding import INT32_MAX, Array, round_float, saturate, type_range
+from qconv.errors import InvalidValueError
+from qconv.frontend.tflite.step import Step, lowers, quantization_of
+from qconv.frontend.tflite.tables import exp32
+from qconv.graph.ops.base import Op
+from qconv.graph.ops.reduction import FixedPointSoftmax, ReciprocalSoftmax
+from qconv.graph.ops.tflite_only import FixedPointLogSoftmax, FloatActivation, FloatLogSoftmax, Int16Softmax
+from qconv.graph.tensor import FLOAT32, INT16, INT32, INT64
+
+_TOO_FAR = -(2**31)
+
+
+@lowers("SOFTMAX")
+def _softmax(step: Step) -> None:
+    if not 0 <= (beta := step.option("beta", 0.0)) < math.inf:
+        raise InvalidValueError(f"beta: expected a finite number that is not negative, got {beta}")
+    if step.x.dtype == FLOAT32:
+        step.fidelity = "inexact"
+        step.finish(FloatActivation("softmax", (beta,)), step.x)
+        return
+    scale, y, dtype = quantization_of(step.x).scale, quantization_of(step.y), step.y.dtype
+    op: Op
+    if step.x.dtype == INT16:
+        op = _int16_softmax(scale * beta, step.rules.int16_softmax_tables)
+    elif step.rules.softmax == "float":
+        exponentials = _float_exponentials(np.float32(scale) * np.float32(beta))
+        op = ReciprocalSoftmax(exponentials=exponentials, zero_point=y.zero_point, dtype=dtype, scale=y.scale)
+    else:
+        exponentials = _fixed_point_exponentials(_fixed_point_exponents(scale * beta))
+        op = FixedPointSoftmax(exponentials=exponentials, zero_point=type_range(dtype)[0], dtype=dtype)
+    step.finish(op, step.x)
+
+
+@lowers("LOG_SOFTMAX")
+def _log_softmax(step: Step) -> None:
+    if step.x.dtype == FLOAT32:
+        step.fidelity = "inexact"
+        step.finish(FloatActivation("log_softmax"), step.x)
+        return
+    scale, y = quantization_of(step.x).scale, quantization_of(step.y)
+    if (y.scale, y.zero_point) != (wanted := (1 / 16, type_range(step.y.dtype)[1])):
+        raise InvalidValueError(f"output scale and zero point: expected {wanted}, got {(y.scale, y.zero_point)}")
+    op: Op
+    if step.rules.softmax == "float":
+        exponentials = _float_exponentials(np.float32(scale))
+        op = FloatLogSoftmax(exponentials=exponentials, input_scale=scale, scale=y.scale, zero_point=y.zero_point)
+    else:
+        exponents = _fixed_point_exponents(scale)
+        op = FixedPointLogSoftmax(exponentials=_fixed_point_exponentials(exponents), exponents=exponents)
+    step.finish(op, step.x)
+
+
+def _float_exponentials(scale: np.float32) -> Array:
+    return exp32(-scale * np.arange(256, dtype=np.float32))
+
+
+def _fixed_point_exponents(scale: float) -> Array:
+    """Minus each distance in Q5, or `_TOO_FAR` where the runtimes leave it out."""
+    to_q5 = Requantizer.of(DOUBLE, min(scale * 2.0**26, INT32_MAX), 0, INT32)
+    distances = np.arange(256)
+    inside = distances <= fixed_point.input_radius(5, int(to_q5.shifts[0]))
+    return np.where(inside, to_q5.apply(-distances * inside).astype(INT64), _TOO_FAR)
+
+
+def _fixed_point_exponentials(exponents: Array) -> Array:
+    return np.where(exponents == _TOO_FAR, 0, fixed_point.exp_of_negative(exponents, 5)).astype(INT32)
+
+
+def _int16_softmax(scale: float, precision: str) -> Int16Softmax:
+    exponentials, reciprocals = _int16_tables(precision)
+    scaled = Requantizer.of(DOUBLE, scale / (10 / 65535), 0, INT32).apply(-np.arange(65536)).astype(INT64)
+    return Int16Softmax(exponentials=exponentials[np.clip(scaled + 65535, 0, 65535)], reciprocals=reciprocals)
+
+
+@cache
+def _int16_tables(precision: str) -> tuple[Array, Array]:
+    """The exponential from -10 to 0, and 1 / (1 + u) from 0 to 1."""
+    real = np.dtype(precision).type
+    exponentials = _interpolated(lambda x: np.exp(x.astype(np.float64)).astype(real), real(10) / 65535, 32767)
+    return exponentials, _interpolated(lambda u: 1 / (1 + u), real(1) / 65535, -32768)
+
+
+def _interpolated(function: Callable[[Array], Array], scale: np.floating, zero_point: int) -> Array:
+    """`function` in Q0.15 at every int16, by 512 chords. Each is moved by half of its error at the midpoint."""
+    low, high = (scale * (end - zero_point) for end in type_range(INT16))
+    output_scale = scale.dtype.type(2) / 65535
+    gain = 65536 / (output_scale * 32767 - output_scale * -32768)
+    step = (high - low) / 512
+    starts = low + np.arange(513, dtype=scale.dtype) * step
+    exact = function(starts) * gain
+    knots = round_float(exact[:-1], "half-away")
+    midpoints = round_float(function(starts[:-1] + step / 2) * gain, "half-away")
+    errors = round_float((exact[1:] + knots) / 2, "half-away") - midpoints
+    last = round_float(function(np.array([high])) * gain, "half-away")
+    table = saturate(np.concatenate([knots - round_float(errors / 2, "half-away"), last]), INT16).astype(INT64)
+    chord, offset = np.divmod(np.arange(65536), 128)
+    return (table[chord] + ((np.diff(table)[chord] * offset + 64) >> 7)).astype(INT16)

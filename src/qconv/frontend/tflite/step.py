@@ -1,0 +1,199 @@
+"""One node of the file, as the function that lowers it sees it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qconv.arithmetic.activation import ACTIVATIONS, activation_bounds
+from qconv.arithmetic.profile import Fidelity, Profile
+from qconv.arithmetic.requantizer import Requantizer
+from qconv.arithmetic.rescale import SINGLE, Rescale
+from qconv.arithmetic.rounding import Array, DType
+from qconv.arithmetic.tflite_rules import TfliteRules
+from qconv.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from qconv.frontend.builder import Builder
+from qconv.graph.ops.base import Op, expect_dtype
+from qconv.graph.ops.tflite_only import FloatActivation
+from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
+from qconv.graph.tensor import BYTE_TYPES, INT16, INT32, INT64, Quantization, Tensor
+from qconv.graph.window import Window
+
+QUANTIZED_TYPES = (*BYTE_TYPES, INT16)
+UNSCALED = Requantizer.of(SINGLE, 1, 0, INT32)
+"""Leaves int32 values as they are."""
+_DATA_INPUTS = {"FILL": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2}
+
+
+def quantization_of(tensor: Tensor | SourceTensor) -> Quantization:
+    """The one scale and zero point of a tensor that needs them."""
+    quantization = tensor.quantization
+    if tensor.dtype not in QUANTIZED_TYPES:
+        raise InvalidTypeError(f"{tensor.name!r}: expected int8, uint8 or int16, got {tensor.dtype}")
+    if quantization is None or not quantization.per_tensor or quantization.scale <= 0:
+        found = "none" if quantization is None else quantization.scales
+        raise InvalidValueError(f"{tensor.name!r}: expected one positive scale, got {found}")
+    return quantization
+
+
+def same_quantization(a: Tensor | SourceTensor, b: Tensor | SourceTensor) -> bool:
+    first, second = (t.quantization and (t.quantization.scale, t.quantization.zero_point) for t in (a, b))
+    return first == second
+
+
+def body_and_tail(requantizer: Requantizer) -> tuple[Requantizer, Requantizer]:
+    """The two halves of a rule whose vectors run over something other than channels."""
+    rule = replace(requantizer.rule, vector_width=1)
+    return replace(requantizer, rule=rule), replace(requantizer, rule=replace(rule, rounding=rule.tail_rounding))
+
+
+def axis_index(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InvalidValueError(f"axis: expected {-rank} to {rank - 1}, got {axis}")
+    return axis % rank
+
+
+@dataclass
+class Step:
+    source: SourceGraph
+    node: SourceNode
+    builder: Builder
+    profile: Profile
+    """Under a delegate, the profile of whichever part runs this node."""
+    fidelity: Fidelity | None = None
+    """Set by a lowering that knows the runtime to refuse this node, or its floats to be inexact."""
+
+    @property
+    def rules(self) -> TfliteRules:
+        return self.profile.tflite
+
+    @property
+    def x(self) -> Tensor:
+        return self.input(0)
+
+    @property
+    def data(self) -> Tensor:
+        """The input that holds the values, which is not the first for every operator."""
+        return self.input(_DATA_INPUTS.get(self.node.kind, 0))
+
+    @property
+    def y(self) -> SourceTensor:
+        """The first output, as the file declares it."""
+        return self.source.tensors[self.node.outputs[0]]
+
+    def input(self, index: int) -> Tensor:
+        if (tensor := self.optional(index)) is None:
+            raise InvalidValueError(f"expected input {index}, which is left out")
+        return tensor
+
+    def optional(self, index: int) -> Tensor | None:
+        name = self.node.inputs[index] if index < len(self.node.inputs) else ""
+        return self.builder.tensors[name] if name else None
+
+    def inputs(self) -> list[Tensor]:
+        return [self.input(index) for index in range(len(self.node.inputs))]
+
+    def integers(self, index: int, count: int | None = None) -> list[int]:
+        """The values of an input that holds sizes or axes."""
+        tensor = self.input(index)
+        expect_dtype(tensor, (INT32, INT64))
+        if count is not None and tensor.size != count:
+            raise InvalidValueError(f"{tensor.name!r}: expected {count} value(s), got shape {tensor.shape}")
+        self.builder.limits.check("nodes", tensor.size, f"number of values in {tensor.name!r}")
+        return self.builder.value(tensor).reshape(-1).tolist()
+
+    def option(self, name: str, default: Any = 0) -> Any:
+        """A runtime reads an absent options table as zeros."""
+        return self.node.attributes.get(name, default)
+
+    @property
+    def activation(self) -> str:
+        if (activation := self.option("fused_activation_function", "none")) not in ACTIVATIONS:
+            raise UnsupportedError(f"fused activation: expected one of {list(ACTIVATIONS)}, got {activation!r}")
+        return activation
+
+    def bounds(self, activation: str | None = None) -> tuple[int, int]:
+        """The range of the output under `activation`, or under the fused one."""
+        y = quantization_of(self.y)
+        rule = self.profile.activation_bounds
+        return activation_bounds(activation or self.activation, y.scale, y.zero_point, self.y.dtype, rule)
+
+    def requantizer(self, rule: Rescale, real: Array | float, activation: str | None = None) -> Requantizer:
+        """Rescales by `real` to the output."""
+        return Requantizer.of(rule, real, quantization_of(self.y).zero_point, self.y.dtype, self.bounds(activation))
+
+    def window(self, kernel: tuple[int, ...], image: tuple[int, ...]) -> Window:
+        """The window that the options describe, over an image of this height and width."""
+        strides = self.option("stride_h"), self.option("stride_w")
+        window = Window.of(kernel, strides, (self.option("dilation_h_factor", 1), self.option("dilation_w_factor", 1)))
+        if (padding := self.option("padding", "same")) not in ("same", "valid"):
+            raise InvalidValueError(f"padding: expected 'same' or 'valid', got {padding!r}")
+        return window.padded_same(image) if padding == "same" else window
+
+    def expect_rank(self, tensor: Tensor, *ranks: int) -> None:
+        if len(tensor.shape) not in ranks:
+            expected = " or ".join(map(str, ranks))
+            raise InvalidValueError(f"{tensor.name!r}: expected rank {expected}, got shape {tensor.shape}")
+
+    def constant(self, values: Any, dtype: DType) -> Tensor:
+        return self.builder.constant(np.asarray(values, dtype))
+
+    def inner(self, op: Op, *inputs: Tensor, quantization: Quantization | None = None) -> Tensor:
+        """A node on the way to the output."""
+        return self.builder.emit(op, inputs, None, quantization or inputs[0].quantization, self._fidelity())
+
+    def finish(self, op: Op, *inputs: Tensor, output: int = 0) -> None:
+        """The node that writes an output."""
+        declared = self.expect_output(*op.result(*inputs), output)
+        self.builder.emit(op, inputs, declared.name, declared.quantization, self._fidelity())
+
+    def expect_output(self, shape: tuple[int, ...], dtype: DType, output: int = 0) -> SourceTensor:
+        """Raise unless an output of this shape and type is within the limits, and is what the file declares."""
+        declared = self.source.tensors[self.node.outputs[output]]
+        self.builder.limits.check_tensor(declared.name, shape, dtype.itemsize)
+        if dtype != declared.dtype:
+            raise InvalidTypeError(f"{declared.name!r} is declared as {declared.dtype}, but comes out as {dtype}")
+        if not self._agrees(declared, shape):
+            raise InvalidValueError(f"{declared.name!r} is declared with shape {declared.shape}, but comes out {shape}")
+        return declared
+
+    def finish_plain(self, op: Op, *inputs: Tensor) -> None:
+        """`finish` for floats and plain integers, whose fused activation is a node of its own."""
+        if self.activation == "none":
+            self.finish(op, *inputs)
+        else:
+            self.finish(FloatActivation("clip", ACTIVATIONS[self.activation]), self.inner(op, *inputs))
+
+    def _agrees(self, declared: SourceTensor, shape: tuple[int, ...]) -> bool:
+        if declared.shape is None:
+            return True
+        # The 1 on an output's first axis may be the placeholder of an open size.
+        first = int(declared.shape[:1] == (1,) and declared.name in self.source.outputs)
+        sizes = list(zip(declared.shape, shape, strict=False))[first:]
+        return len(shape) == len(declared.shape) and all(size in (None, found) for size, found in sizes)
+
+    def uses(self, feature: str, condition: object = True) -> None:
+        """Note a feature of this node that some runtimes lack."""
+        if condition and f"{self.node.kind} {feature}" in self.rules.lacks:
+            self.fidelity = "borrowed"
+
+    def _fidelity(self) -> Fidelity | None:
+        return self.fidelity or (None if self.rules.runs(self.node.kind, self.data.dtype.name) else "borrowed")
+
+
+class Lowering(NamedTuple):
+    function: Callable[[Step], None]
+    inputs: int
+    """How many inputs must be present."""
+
+
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(*kinds: str, inputs: int = 1) -> Callable[[Callable[[Step], None]], Callable[[Step], None]]:
+    def register(function: Callable[[Step], None]) -> Callable[[Step], None]:
+        LOWERINGS.update(dict.fromkeys(kinds, Lowering(function, inputs)))
+        return function
+
+    return register

@@ -1,1 +1,0 @@
-"""Compiles, caches and loads machine code."""
