@@ -32,6 +32,8 @@ class KernelStep:
     added_bytes: int = 0
     """How much larger the packed weights are than the model's own."""
     nodes: tuple[str, ...] = ()
+    may_refuse: bool = False
+    """Whether the kernel has a buffer "refusal": one int64, which it sets to 1 when it meets bad data."""
 
 
 @dataclass(frozen=True, eq=False)
