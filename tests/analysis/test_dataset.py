@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import qconv
-from qconv.analysis.truth import read_truth
+from qconv.io.labels import read_truth
 from tests.analysis.device import one_layer
 from tests.support.tflite_builder import ModelBuilder
 

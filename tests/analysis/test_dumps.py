@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import qconv
-from qconv.analysis.dumps import read_dump
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.movement import Reshape
 from qconv.graph.tensor import Quantization, Tensor
+from qconv.io.dumps import read_dump
 
 TENSORS = {
     "in": np.zeros((1, 3), np.int8),

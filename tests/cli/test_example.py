@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import qconv
-from qconv.analysis.inputs import read_input
 from qconv.analysis.peers import onnxruntime_exact
+from qconv.io.inputs import read_input
 from tests.cli.support import DIGIT, EXAMPLES, LABELS, ONNX, TFLITE, json_of
 from tests.support import tflite_oracles
 from tests.support.real_models import noise_input

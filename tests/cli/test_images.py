@@ -5,7 +5,7 @@ import pytest
 from PIL import ExifTags, Image
 
 import qconv
-from qconv.analysis.inputs import read_input
+from qconv.io.inputs import read_input
 from tests.cli.support import json_of, onnx_quantizer, reshaping_model, saved
 from tests.support.real_models import real_file
 

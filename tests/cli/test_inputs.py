@@ -7,8 +7,8 @@ import pytest
 from onnx import helper
 
 import qconv
-from qconv.analysis.class_names import names_for, read_labels
-from qconv.analysis.inputs import read_input
+from qconv.io.class_names import names_for, read_labels
+from qconv.io.inputs import read_input
 from tests.cli.support import onnx_model, onnx_quantizer, reshaping_model, saved
 
 X = np.arange(-12, 12, dtype=np.int8).reshape(1, 2, 4, 3)

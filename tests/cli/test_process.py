@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import qconv
-from qconv.analysis.files import generated_folder
 from qconv.analysis.peers import PEERS
+from qconv.io.files import generated_folder
 from tests.cli.support import DIGIT, TFLITE, invoke, onnx_quantizer, saved, text_of
 
 

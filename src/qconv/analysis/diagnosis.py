@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 
 from qconv.analysis.causes import Cause, CauseKind, causes_between
-from qconv.analysis.dumps import Dump
 from qconv.analysis.gaps import differs
 from qconv.analysis.layers import Compute, Layer, Values, layers_of, work
 from qconv.analysis.mistakes import mistakes, other_rules, rearrangements
@@ -17,6 +16,7 @@ from qconv.arithmetic.rounding import Array
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.conv import Conv
+from qconv.io.dumps import Dump
 
 # A few seconds' worth. The first layer that differs is searched in full even if that takes more.
 SEARCH_BUDGET = 120_000_000

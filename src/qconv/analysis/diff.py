@@ -8,16 +8,13 @@ import numpy as np
 
 from qconv.analysis.causes import Cause, causes_between
 from qconv.analysis.diagnosis import Diagnoser, Finding, restorations
-from qconv.analysis.dumps import Dump, Observed, read_dump
 from qconv.analysis.explain import Explanation
 from qconv.analysis.gaps import Gap, differs
 from qconv.analysis.layers import Layer, Opaque, SharedRuns, Values, layers_of
 from qconv.analysis.subject import (
-    AnyInput,
     AnyModel,
     Match,
     as_model,
-    by_name,
     labels_of,
     named_graphs,
     one_sample,
@@ -31,6 +28,8 @@ from qconv.api.model import session_of
 from qconv.arithmetic.rounding import Array
 from qconv.errors import InvalidValueError
 from qconv.graph.lowered import Graph
+from qconv.io.dumps import Dump, Observed, read_dump
+from qconv.io.inputs import AnyInput, by_name
 
 OBSERVED = "observed"
 

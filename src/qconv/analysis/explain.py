@@ -4,23 +4,14 @@ import re
 from dataclasses import dataclass
 
 from qconv.analysis.layers import SharedRuns, layers_of
-from qconv.analysis.names import find_tensor
-from qconv.analysis.subject import (
-    AnyInput,
-    AnyModel,
-    Match,
-    as_model,
-    by_name,
-    labels_of,
-    one_sample,
-    profiles_of,
-    under,
-)
+from qconv.analysis.subject import AnyModel, Match, as_model, labels_of, one_sample, profiles_of, under
 from qconv.analysis.working import Working, working
 from qconv.api.model import session_of
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.graph.lowered import Graph
 from qconv.graph.tensor import Shape
+from qconv.io.inputs import AnyInput, by_name
+from qconv.io.tensor_names import find_tensor
 
 
 @dataclass(frozen=True)

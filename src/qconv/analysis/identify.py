@@ -2,16 +2,13 @@
 
 from dataclasses import dataclass
 
-from qconv.analysis.dumps import Observed, read_dump
 from qconv.analysis.gaps import Gap
 from qconv.analysis.layers import SharedRuns
 from qconv.analysis.probe import Probe, find_probe, identical_groups
 from qconv.analysis.subject import (
-    AnyInput,
     AnyModel,
     Match,
     as_model,
-    by_name,
     feeds_of,
     labels_of,
     named_graphs,
@@ -20,6 +17,8 @@ from qconv.analysis.subject import (
     under,
 )
 from qconv.api.model import session_of
+from qconv.io.dumps import Observed, read_dump
+from qconv.io.inputs import AnyInput, by_name
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qconv.analysis.class_names import names_for
 from qconv.api.model import TensorInfo
 from qconv.arithmetic.rounding import Array, DType
 from qconv.errors import InvalidValueError
 from qconv.graph.tensor import Shape
+from qconv.io.class_names import names_for
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from qconv.analysis.files import PathLike
 from qconv.analysis.inspection import positions
 from qconv.analysis.peers import PEERS, Peer
 from qconv.analysis.stand_in import sample_or_noise
@@ -17,6 +16,7 @@ from qconv.api.model import Model, session_of
 from qconv.api.options import thread_count
 from qconv.arithmetic.rounding import Array
 from qconv.graph.ops.conv import Conv
+from qconv.io.files import PathLike
 
 _SECONDS_EACH = 0.5
 _FEWEST_RUNS, _MOST_RUNS = 3, 2000

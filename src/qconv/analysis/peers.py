@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any, TypeAlias
 
-from qconv.analysis.files import PathLike
 from qconv.arithmetic.rounding import Array
+from qconv.io.files import PathLike
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 """From the inputs to the outputs, both in the file's order."""

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from qconv.analysis.files import save_npz, write_file
 from qconv.analysis.layers import Layer, SharedRuns, Values, fingerprint, work
 from qconv.arithmetic.rounding import Array, type_range
 from qconv.errors import InvalidValueError, QConvError
 from qconv.graph.lowered import Graph
+from qconv.io.files import save_npz, write_file
 
 _BUDGET = 60_000_000
 _MOST_TRIES = 200

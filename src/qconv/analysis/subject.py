@@ -4,19 +4,17 @@ import os
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from qconv.analysis.inputs import read_input
-from qconv.api.feeds import Feeds, Inputs, fit
+from qconv.api.feeds import Feeds, fit
 from qconv.api.model import Model, load, session_of
 from qconv.api.session import Session
 from qconv.arithmetic.catalog import PROFILES, profile
 from qconv.arithmetic.profile import Profile
-from qconv.arithmetic.rounding import Array
 from qconv.errors import InvalidValueError, QConvError
 from qconv.formats import ModelFile
 from qconv.graph.lowered import Graph
+from qconv.io.inputs import AnyInput, read_input
 
 AnyModel: TypeAlias = Model | ModelFile
-AnyInput: TypeAlias = Inputs | str | os.PathLike[str]
 Match: TypeAlias = str | Profile | Iterable[str | Profile] | None
 
 
@@ -35,10 +33,6 @@ def one_sample(model: Model, x: AnyInput) -> Feeds:
     if (feeds := feeds_of(model, x)).samples is not None:
         raise InvalidValueError(f"input: expected one sample, got a stack of {feeds.samples}")
     return feeds
-
-
-def by_name(session: Session, feeds: Feeds) -> dict[str, Array]:
-    return dict(zip(session.source.inputs, feeds.arrays, strict=True))
 
 
 def profiles_of(match: Match) -> list[Profile]:

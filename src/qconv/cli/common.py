@@ -17,8 +17,8 @@ from qconv.errors import InvalidValueError, QConvError
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from qconv.analysis.inputs import Input
     from qconv.api.model import Model
+    from qconv.io.inputs import Input
 
 DIFFERENT, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
 
@@ -86,7 +86,7 @@ def numbers(option: str, text: str | None) -> list[float] | None:
 
 
 def load_input(path: Path, model: "Model", mean: str | None = None, std: str | None = None) -> "Input":
-    from qconv.analysis.inputs import read_input
+    from qconv.io.inputs import read_input
 
     return read_input(path, model, mean=numbers("--mean", mean), std=numbers("--std", std))
 

@@ -53,11 +53,11 @@ def diff(
     from rich.progress import Progress
 
     import qconv
-    from qconv.analysis.files import write_file
-    from qconv.analysis.samples import DataSet
     from qconv.analysis.subject import pair_of
     from qconv.cli.analysis_json import print_result
     from qconv.cli.diff_text import print_dataset, print_diff
+    from qconv.io.files import write_file
+    from qconv.io.samples import DataSet
 
     check_not_a_source("--html", html, model, input, observed, labels)
     loaded = qconv.load(model, threads=threads, engine=engine)

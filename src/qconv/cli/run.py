@@ -39,9 +39,9 @@ def run(
     An image is resized to the model and, unless you give --mean and --std, scaled to the range that the model was
     quantized for. The output says what was done.
     """
-    from qconv.analysis.class_names import read_labels
     from qconv.analysis.inspection_outputs import summarize
     from qconv.api.model import load
+    from qconv.io.class_names import read_labels
 
     loaded = load(model, match, threads, engine=engine)
     if output is not None:
@@ -94,7 +94,7 @@ def _check_destination(output: Path, count: int) -> None:
 def _save(output: Path, results: "dict[str, Array]") -> None:
     import numpy as np
 
-    from qconv.analysis.files import save_npz, write_file
+    from qconv.io.files import save_npz, write_file
 
     content = io.BytesIO()
     if output.suffix == ".npy":

@@ -6,10 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from qconv.analysis.files import PathLike, generated_folder
 from qconv.analysis.inspection import positions
-from qconv.analysis.names import find_tensor
-from qconv.analysis.subject import AnyInput, AnyModel, as_model, by_name, one_sample
+from qconv.analysis.subject import AnyModel, as_model, one_sample
 from qconv.analysis.vectors.case import Case
 from qconv.analysis.vectors.corners import corner_cases
 from qconv.analysis.vectors.render import write_case, write_testbenches
@@ -18,6 +16,9 @@ from qconv.arithmetic.rounding import Array
 from qconv.errors import InvalidValueError
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.conv import Conv
+from qconv.io.files import PathLike, generated_folder
+from qconv.io.inputs import AnyInput, by_name
+from qconv.io.tensor_names import find_tensor
 from qconv.reference import run_graph
 from qconv.reference.windows import to_channels_last
 from qconv.version import __version__

@@ -10,8 +10,8 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from qconv.analysis.files import save_npz
 from qconv.arithmetic.rounding import Array
+from qconv.io.files import save_npz
 
 _TESTBENCHES = ("vectors.h", "kernel.c", "check.c", "rescale.v", "rescale_tb.v")
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.analysis.serial_log import Numbers
 from qconv.arithmetic.rounding import Array, type_range
 from qconv.errors import InvalidValueError
 from qconv.graph.tensor import Tensor
+from qconv.io.serial_log import Numbers
 
 
 def _is_bytes_of(tensor: Tensor, numbers: Numbers) -> bool:

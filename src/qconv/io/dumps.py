@@ -10,16 +10,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from qconv.analysis.dump_values import expected_count, fitted
-from qconv.analysis.files import load_numpy
-from qconv.analysis.names import LooseNames, find_tensor
-from qconv.analysis.serial_log import Numbers, Run, find_runs, has_bare_hex, parse_numbers
 from qconv.api.feeds import as_array
 from qconv.arithmetic.rounding import Array
 from qconv.errors import InvalidValueError
 from qconv.formats import read_bytes
 from qconv.graph.lowered import Graph
 from qconv.graph.tensor import Shape
+from qconv.io.dump_values import expected_count, fitted
+from qconv.io.files import load_numpy
+from qconv.io.serial_log import Numbers, Run, find_runs, has_bare_hex, parse_numbers
+from qconv.io.tensor_names import LooseNames, find_tensor
 
 Observed: TypeAlias = str | os.PathLike[str] | bytes | Array | Mapping[str, Array] | Sequence[Array]
 

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qconv.analysis.inputs import read_input
-from qconv.analysis.subject import AnyInput, by_name
 from qconv.api.feeds import Feeds, fit
 from qconv.api.model import Model, session_of
 from qconv.arithmetic.rounding import Array
 from qconv.errors import FileError, InvalidValueError, QConvError
+from qconv.io.inputs import AnyInput, by_name, read_input
 
 _BATCH_SAMPLES = 32
 _BATCH_BYTES = 2**22

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from qconv.analysis.files import PathLike
 from qconv.errors import InvalidValueError
 from qconv.formats import read_bytes
+from qconv.io.files import PathLike
 
 _NUMBERED_LINE = re.compile(r"(\d{1,6})[\s:,;]+(.+)", re.ASCII)
 _BACKGROUND = re.compile(r"_*(background|dummy|\?\?\?)_*", re.IGNORECASE)

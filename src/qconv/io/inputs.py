@@ -5,17 +5,20 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from qconv.analysis.files import PathLike, load_numpy
-from qconv.analysis.inputs_image import image_input, is_image
-from qconv.api.feeds import fit
+from qconv.api.feeds import Feeds, Inputs, fit
 from qconv.api.model import Model, TensorInfo, session_of
+from qconv.api.session import Session
 from qconv.arithmetic.rounding import Array
 from qconv.errors import InvalidValueError, QConvError
 from qconv.formats import read_bytes
+from qconv.io.files import PathLike, load_numpy
+from qconv.io.images import image_input, is_image
+
+AnyInput: TypeAlias = Inputs | PathLike
 
 _NUMPY_MAGIC = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".json", ".h", ".c", ".cc")
@@ -40,6 +43,10 @@ def read_input(
     except QConvError as error:
         raise type(error)(f"{os.fspath(path)!r}: {error}") from None
     return found
+
+
+def by_name(session: Session, feeds: Feeds) -> dict[str, Array]:
+    return dict(zip(session.source.inputs, feeds.arrays, strict=True))
 
 
 def _decode(

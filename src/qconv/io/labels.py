@@ -11,11 +11,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from qconv.analysis.files import load_numpy
 from qconv.api.feeds import as_array
 from qconv.arithmetic.rounding import Array
 from qconv.errors import InvalidValueError
 from qconv.formats import read_bytes
+from qconv.io.files import load_numpy
 
 Labels: TypeAlias = str | os.PathLike[str] | Sequence[int] | Array | Mapping[str, int]
 

@@ -1,0 +1,1 @@
+"""Reads and writes users' files: inputs, images, dumps from devices, labels and results."""
