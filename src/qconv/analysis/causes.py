@@ -11,7 +11,7 @@ from qconv.analysis.gaps import differs
 from qconv.analysis.layers import Layer, Values, fingerprint
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.conv import Conv
 from qconv.graph.ops.elementwise import FloatAdd, Lookup, RescaledAdd, WeightedAdd

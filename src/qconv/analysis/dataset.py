@@ -13,7 +13,7 @@ from qconv.analysis.diff import Diff, diff
 from qconv.analysis.gaps import Gap
 from qconv.analysis.subject import AnyModel, Match, as_model, labels_of, pair_of, under
 from qconv.api.model import Model, session_of
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.errors import FileError, InvalidValueError, QConvError, UnsupportedError
 from qconv.io.inputs import AnyInput
 from qconv.io.labels import Labels, read_truth

@@ -12,7 +12,7 @@ from qconv.analysis.causes import Cause, CauseKind, causes_between
 from qconv.analysis.gaps import differs
 from qconv.analysis.layers import Compute, Layer, Values, layers_of, work
 from qconv.analysis.mistakes import mistakes, other_rules, rearrangements
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.conv import Conv

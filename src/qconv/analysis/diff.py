@@ -25,7 +25,7 @@ from qconv.analysis.subject import (
 )
 from qconv.analysis.working import Working, working
 from qconv.api.model import session_of
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError
 from qconv.graph.lowered import Graph
 from qconv.io.dumps import Dump, Observed, read_dump

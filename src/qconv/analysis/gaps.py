@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 
 
 def differs(a: Array, b: Array) -> Array:

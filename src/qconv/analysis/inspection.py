@@ -8,7 +8,7 @@ from qconv.api.feeds import Inputs
 from qconv.api.model import Model, TensorInfo, session_of
 from qconv.arithmetic.profile import Fidelity
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rounding import DType
+from qconv.arithmetic.types import DType
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.conv import Conv
 from qconv.graph.tensor import Shape

@@ -14,7 +14,7 @@ from qconv.analysis.stand_in import sample_or_noise
 from qconv.api.feeds import Inputs
 from qconv.api.model import Model, session_of
 from qconv.api.options import thread_count
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.graph.ops.conv import Conv
 from qconv.io.files import PathLike
 

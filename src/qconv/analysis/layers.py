@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.base import Op, Result
 from qconv.graph.ops.conv import Conv

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any, TypeAlias
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.io.files import PathLike
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from qconv.api.feeds import as_array
-from qconv.arithmetic.rounding import Array, DType, type_range
+from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import DType
+from qconv.arithmetic.types import type_range
 from qconv.errors import InvalidTypeError, InvalidValueError
-from qconv.graph.tensor import INT64, Shape
+from qconv.arithmetic.types import INT64
+from qconv.graph.tensor import Shape
 
 
 def tensor(name: str, value: Any, dtypes: Collection[DType], ranks: Collection[int]) -> Array:

@@ -1,6 +1,6 @@
 """A single operator as a graph of one node, which takes the same road as a model."""
 
-from qconv.arithmetic.rounding import DType
+from qconv.arithmetic.types import DType
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.base import Op

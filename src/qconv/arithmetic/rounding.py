@@ -1,16 +1,15 @@
 """The ways to drop a fraction, for floats and for integers."""
 
+from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import DType
+from qconv.arithmetic.types import Array
+
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Array: TypeAlias = NDArray[Any]
-DType: TypeAlias = np.dtype[Any]
 Rounding: TypeAlias = Literal["half-up", "half-away", "half-even", "floor", "truncate"]
-
-INT32_MIN = -(2**31)
-INT32_MAX = 2**31 - 1
 
 
 def round_float(values: ArrayLike, rounding: Rounding) -> Array:
@@ -59,11 +58,6 @@ def fused_multiply_add(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> Array:
         # Rounding the float64 sum to odd keeps the second rounding, to float32, from adding an error of its own.
         nudge = (lost != 0) & np.isfinite(total) & (total.view(np.int64) % 2 == 0)
         return np.where(nudge, np.nextafter(total, np.copysign(np.inf, lost)), total).astype(np.float32)
-
-
-def type_range(dtype: DType) -> tuple[int, int]:
-    info = np.iinfo(dtype)
-    return int(info.min), int(info.max)
 
 
 def saturate(values: ArrayLike, dtype: DType) -> Array:

@@ -12,7 +12,7 @@ from PIL import Image
 from qconv.analysis.dataset import DataSetDiff
 from qconv.analysis.diff import Diff, LayerDiff
 from qconv.api.model import Model, session_of
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.cli import diff_words, explain_text
 from qconv.cli.common import safe
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.codegen.isa import Isa
 from qconv.codegen.isa.dot import Dot
 from qconv.codegen.vector import I8, U8, Element

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.codegen.isa import Isa
 from qconv.codegen.isa.generic import packed_order
 from qconv.codegen.vector import U8

@@ -10,7 +10,7 @@ from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.ops.elementwise import Elementwise
 from qconv.graph.ops.movement import Pad
-from qconv.graph.tensor import BYTE_TYPES
+from qconv.arithmetic.types import BYTE_TYPES
 from qconv.kernels.base import Constants
 from qconv.kernels.formulas import Formula, Narrowed, formula_for
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.codegen.isa import Isa
 from qconv.codegen.isa.generic import SEGMENT_BYTES
 from qconv.codegen.vector import I8

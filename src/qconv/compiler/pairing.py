@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.codegen.isa.generic import SEGMENT_BYTES
 
 _SAFE_SUM = 2**15 // 255

@@ -30,7 +30,7 @@ from qconv.graph.ops.movement import Concat, Pad, Reshape, Slice, Transpose
 from qconv.graph.ops.onnx_only import FloatMean
 from qconv.graph.ops.reduction import MaxPool, Pool, Softmax, Sum
 from qconv.graph.ops.tflite_only import Bilinear
-from qconv.graph.tensor import BYTE_TYPES
+from qconv.arithmetic.types import BYTE_TYPES
 from qconv.kernels.base import Constants
 from qconv.kernels.formulas import Formula
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.compiler.images import image_of, in_three_dimensions
 from qconv.compiler.steps import KernelStep
 from qconv.compiler.views import View

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.compiler.views import View
 from qconv.graph.lowered import Node
 from qconv.kernels.base import Constants, Kernel

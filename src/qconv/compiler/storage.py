@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.compiler.steps import Buffer
 from qconv.compiler.views import Order, View, channels_last_order, plain_order
 from qconv.graph.lowered import Graph, Node

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
-from qconv.arithmetic.rounding import DType
+from qconv.arithmetic.types import DType
 from qconv.graph.tensor import Shape
 
 Order: TypeAlias = tuple[int, ...]

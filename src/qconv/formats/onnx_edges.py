@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
-from qconv.graph.tensor import FLOAT32, INT32, Quantization
+from qconv.arithmetic.types import FLOAT32
+from qconv.arithmetic.types import INT32
+from qconv.graph.tensor import Quantization
 
 _KEEP_VALUES = {"Flatten", "Identity", "MaxPool", "Pad", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 # Where among an operator's inputs the scale of its output stands. The zero point follows it.

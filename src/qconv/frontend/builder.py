@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from qconv.arithmetic.profile import Family, Fidelity, Profile
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.errors import QConvError
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph, Node

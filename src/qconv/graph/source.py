@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from qconv.arithmetic.profile import Family
-from qconv.arithmetic.rounding import Array, DType
+from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import DType
 from qconv.errors import InvalidValueError
 from qconv.graph.limits import Limits
 from qconv.graph.tensor import Quantization

@@ -7,13 +7,10 @@ from typing import Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qconv.arithmetic.rounding import Array, DType
+from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import DType
 
 Shape: TypeAlias = tuple[int, ...]
-
-INT8, UINT8, INT16 = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int16)
-INT32, INT64, FLOAT32 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float32)
-BYTE_TYPES = (INT8, UINT8)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from qconv.api.onnx_operators import conv_integer, qlinear_conv
 from qconv.api.options import Engine, checked_engine
 from qconv.arithmetic.catalog import profile
 from qconv.arithmetic.profile import Profile
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 
 __all__ = ["new_ops"]
 

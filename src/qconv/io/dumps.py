@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from qconv.api.feeds import as_array
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError
 from qconv.formats import read_bytes
 from qconv.graph.lowered import Graph

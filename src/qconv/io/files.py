@@ -14,7 +14,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.errors import FileError, InvalidValueError, QConvError
 
 PathLike: TypeAlias = str | os.PathLike[str]

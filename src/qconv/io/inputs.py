@@ -12,7 +12,7 @@ import numpy as np
 from qconv.api.feeds import Feeds, Inputs, fit
 from qconv.api.model import Model, TensorInfo, session_of
 from qconv.api.session import Session
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError, QConvError
 from qconv.formats import read_bytes
 from qconv.io.files import PathLike, load_numpy

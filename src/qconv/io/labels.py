@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from qconv.api.feeds import as_array
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError
 from qconv.formats import read_bytes
 from qconv.io.files import load_numpy

@@ -10,7 +10,7 @@ import numpy as np
 
 from qconv.api.feeds import Feeds, fit
 from qconv.api.model import Model, session_of
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.errors import FileError, InvalidValueError, QConvError
 from qconv.io.inputs import AnyInput, by_name, read_input
 

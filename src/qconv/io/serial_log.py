@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 
 _DECIMAL = re.compile(r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]{1,3})?|nan|inf)", re.IGNORECASE)
 _PREFIXED_HEX = re.compile(r"[-+]?0x[0-9a-f]{1,16}", re.IGNORECASE)

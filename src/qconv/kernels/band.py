@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.codegen.vector import I8, U8, Element, Index, Pointer, Value, minimum
 from qconv.graph.window import Window
 from qconv.kernels.base import Emitter, ceil_div, cover, dot_product

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.codegen.isa import ISAS, Isa
 from qconv.codegen.vector import I64, U8, Element, Function, Index, Pointer, Value, element_of, minimum
 

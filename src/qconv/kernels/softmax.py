@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from qconv.arithmetic.rounding import INT32_MAX
+from qconv.arithmetic.types import INT32_MAX
 from qconv.codegen.vector import F32, I64, Element, Index, Value, clamp, maximum, minimum, select
 from qconv.kernels.base import Emitter, Kernel
 from qconv.kernels.rescaling import round_float, shift_right

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.codegen.isa import Isa
 from qconv.codegen.isa.dot import Dot
 from qconv.codegen.vector import I16, I32, I64, Element, Function, Index, Pointer, Value, clamp

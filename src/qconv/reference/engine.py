@@ -5,7 +5,7 @@ from functools import singledispatch
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.graph.lowered import Graph
 from qconv.graph.ops.base import Op
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.general import ArgMax, Cast, Gather, Reduce, SumOrder, Ufunc
 from qconv.reference.engine import compute

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.graph.ops.movement import Concat, Pad, Reshape, Slice, Transpose
 from qconv.reference.engine import compute
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.graph.window import Window
 
 

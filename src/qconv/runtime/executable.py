@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.codegen import llvm
 from qconv.codegen.isa import chosen_isa
 from qconv.graph.limits import Limits

@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.kernels.base import ALIGNMENT
 
 

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.compiler.planner import make_plan
 from qconv.compiler.steps import KernelStep, Plan, ReferenceStep, Step
 from qconv.graph.limits import Limits

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.compiler.steps import KernelStep, Plan
 from qconv.compiler.views import View
 from qconv.kernels.base import Routine, Target, aligned, place

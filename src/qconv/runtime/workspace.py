@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.compiler.steps import KernelStep, ReferenceStep
 from qconv.compiler.tiling import task_count
 from qconv.compiler.views import View

@@ -12,7 +12,7 @@ from qconv.analysis.vectors.case import Case
 from qconv.analysis.vectors.corners import corner_cases
 from qconv.analysis.vectors.render import write_case, write_testbenches
 from qconv.api.model import session_of
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.conv import Conv

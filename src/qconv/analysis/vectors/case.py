@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.frontend.conv import layer_kind
 from qconv.graph.ops.conv import Conv
 from qconv.reference.conv import accumulators

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.io.files import save_npz
 
 _TESTBENCHES = ("vectors.h", "kernel.c", "check.c", "rescale.v", "rescale_tb.v")

@@ -3,7 +3,7 @@
 import struct
 from typing import Literal, NamedTuple
 
-from qconv.arithmetic.rounding import DType
+from qconv.arithmetic.types import DType
 
 
 class Element(NamedTuple):

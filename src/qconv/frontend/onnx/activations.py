@@ -6,14 +6,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.arithmetic.rounding import type_range
+from qconv.arithmetic.types import type_range
 from qconv.errors import InvalidTypeError
 from qconv.frontend.onnx.call import MICROSOFT, Call, operator
-from qconv.frontend.onnx.context import Step, Target, Value, every_byte
+from qconv.frontend.onnx.context import Step
+from qconv.frontend.onnx.context import Target
+from qconv.frontend.onnx.context import Value
+from qconv.arithmetic.types import every_value
 from qconv.graph.ops.elementwise import Lookup
 from qconv.graph.ops.general import Cast
-from qconv.graph.ops.onnx_only import BOOL, Compare, Curve, Where
-from qconv.graph.tensor import BYTE_TYPES, FLOAT32, Tensor
+from qconv.arithmetic.types import BOOL
+from qconv.graph.ops.onnx_only import Compare
+from qconv.graph.ops.onnx_only import Curve
+from qconv.graph.ops.onnx_only import Where
+from qconv.arithmetic.types import BYTE_TYPES
+from qconv.arithmetic.types import FLOAT32
+from qconv.graph.tensor import Tensor
 
 _EXACT = {"Abs": "absolute", "Neg": "negative", "Sign": "sign"}
 _ROUNDED_ONCE = {"Floor": "floor", "Ceil": "ceil", "Round": "rint", "Sqrt": "sqrt", "Reciprocal": "reciprocal"}
@@ -58,7 +66,7 @@ def _clip(call: Call) -> Value:
 
 
 def _clamp_table(codes: Tensor, low: float, high: float) -> Step:
-    table = np.minimum(np.maximum(every_byte(codes.dtype), np.float64(low)), high).astype(codes.dtype)
+    table = np.minimum(np.maximum(every_value(codes.dtype), np.float64(low)), high).astype(codes.dtype)
     return Step(Lookup(table=table), [codes], quantization=codes.quantization)
 
 

@@ -11,11 +11,17 @@ from qconv.arithmetic.rescale import FLOAT, Rescale
 from qconv.arithmetic.rounding import fused_multiply_add
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.frontend.onnx.call import MANY, MICROSOFT, Call, operator
-from qconv.frontend.onnx.context import Coded, Step, Target, Value, every_byte
+from qconv.frontend.onnx.context import Coded
+from qconv.frontend.onnx.context import Step
+from qconv.frontend.onnx.context import Target
+from qconv.frontend.onnx.context import Value
+from qconv.arithmetic.types import every_value
 from qconv.graph.ops.base import broadcast_shape, expect_dtype
 from qconv.graph.ops.elementwise import FloatAdd, Lookup, Mul, WeightedAdd
 from qconv.graph.ops.general import Cast
-from qconv.graph.ops.onnx_only import BOOL, Compare, Where
+from qconv.arithmetic.types import BOOL
+from qconv.graph.ops.onnx_only import Compare
+from qconv.graph.ops.onnx_only import Where
 from qconv.graph.tensor import Quantization, Tensor
 from qconv.reference import run_op
 
@@ -73,7 +79,7 @@ def _integer(call: Call, a: Coded, b: Coded, target: Target) -> Step:
     step = replace((_add if call.kind.endswith("Add") else _mul)(call, a, b, target), quantization=target.quantization)
     varying = [x for x in step.inputs if x.data is None or x.size != 1]
     if len(step.inputs) == 2 and len(varying) == 1 and varying[0].shape == broadcast_shape(*step.inputs):
-        operands = (every_byte(x.dtype) if x is varying[0] else np.reshape(x.data, ()) for x in step.inputs)  # type: ignore[arg-type]
+        operands = (every_value(x.dtype) if x is varying[0] else np.reshape(x.data, ()) for x in step.inputs)  # type: ignore[arg-type]
         return replace(step, op=Lookup(table=run_op(step.op, *operands)), inputs=varying)
     return step
 

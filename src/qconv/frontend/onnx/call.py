@@ -7,14 +7,19 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from qconv.arithmetic.profile import Fidelity
-from qconv.arithmetic.rounding import Array, DType
+from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import DType
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.frontend.onnx.context import Coded, Context, Step, Target, Value
 from qconv.graph.ops.base import Op, expect_dtype
 from qconv.graph.ops.general import Ufunc
-from qconv.graph.ops.onnx_only import FLOAT_TYPES
+from qconv.arithmetic.types import FLOAT_TYPES
 from qconv.graph.source import SourceNode
-from qconv.graph.tensor import BYTE_TYPES, INT32, INT64, Quantization, Tensor
+from qconv.arithmetic.types import BYTE_TYPES
+from qconv.arithmetic.types import INT32
+from qconv.arithmetic.types import INT64
+from qconv.graph.tensor import Quantization
+from qconv.graph.tensor import Tensor
 
 MICROSOFT = "com.microsoft."
 MANY = 2**31

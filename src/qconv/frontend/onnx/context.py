@@ -5,6 +5,8 @@ quantized form without the floats. `QuantizeLinear` takes that road where it can
 that nothing reads.
 """
 
+from qconv.arithmetic.types import every_value
+
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -15,7 +17,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qconv.arithmetic.profile import Fidelity
-from qconv.arithmetic.rounding import Array, DType, type_range
+from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import DType
+from qconv.arithmetic.types import type_range
 from qconv.frontend.builder import Builder
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.elementwise import Dequantize, Lookup, Quantize
@@ -23,7 +27,11 @@ from qconv.graph.ops.general import Cast, Ufunc
 from qconv.graph.ops.movement import Reshape
 from qconv.graph.ops.onnx_only import Compare, Curve, Where
 from qconv.graph.source import SourceGraph, SourceNode
-from qconv.graph.tensor import BYTE_TYPES, FLOAT32, Quantization, Shape, Tensor
+from qconv.arithmetic.types import BYTE_TYPES
+from qconv.arithmetic.types import FLOAT32
+from qconv.graph.tensor import Quantization
+from qconv.graph.tensor import Shape
+from qconv.graph.tensor import Tensor
 from qconv.reference import run_op
 
 _LONGEST_SHORTCUT = 50
@@ -110,11 +118,6 @@ class _Table:
 
 
 Value: TypeAlias = Step | Tensor | Coded | Array
-
-
-def every_byte(dtype: DType) -> Array:
-    low, high = type_range(dtype)
-    return np.arange(low, high + 1, dtype=dtype)
 
 
 class Context:
@@ -241,14 +244,14 @@ class Context:
         if not (table := self._table(x)):
             return None
         codes = target.codes(table.values)
-        if codes.dtype == table.codes.dtype and np.array_equal(codes, every_byte(codes.dtype)):
+        if codes.dtype == table.codes.dtype and np.array_equal(codes, every_value(codes.dtype)):
             coded = self._coded.get(x.name)
             return coded.step if coded and coded.step else table.codes
         return Step(Lookup(table=codes), [table.codes], table.fidelity, origin=table.origin or self.node)
 
     def _table(self, x: Tensor) -> _Table | None:
         if (coded := self._coded.get(x.name)) and coded.is_activation:
-            return _Table(coded.codes, run_op(coded.dequantize, every_byte(coded.codes.dtype)), None, None)
+            return _Table(coded.codes, run_op(coded.dequantize, every_value(coded.codes.dtype)), None, None)
         return self._tables.get(x.name)
 
     def _tabulate(self, step: Step, output: Tensor) -> None:

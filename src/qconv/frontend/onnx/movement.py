@@ -14,7 +14,9 @@ from qconv.graph.ops.base import Op
 from qconv.graph.ops.general import Gather
 from qconv.graph.ops.movement import Concat, Reshape, Slice, Transpose
 from qconv.graph.ops.onnx_only import Expand
-from qconv.graph.tensor import FLOAT32, Shape, Tensor
+from qconv.arithmetic.types import FLOAT32
+from qconv.graph.tensor import Shape
+from qconv.graph.tensor import Tensor
 
 
 def held(call: Call) -> Tensor | Coded:

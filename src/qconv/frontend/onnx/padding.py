@@ -10,7 +10,8 @@ from qconv.frontend.onnx.context import Coded, Step, Target, Value
 from qconv.frontend.onnx.movement import held, moved, shape_of
 from qconv.graph.ops.general import Gather
 from qconv.graph.ops.movement import Pad, Slice
-from qconv.graph.tensor import FLOAT32, Tensor
+from qconv.arithmetic.types import FLOAT32
+from qconv.graph.tensor import Tensor
 
 
 @operator("Pad", inputs=(1, 4))

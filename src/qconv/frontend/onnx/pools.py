@@ -8,7 +8,7 @@ import numpy as np
 
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import FLOAT
-from qconv.arithmetic.rounding import Array
+from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.onnx.call import MICROSOFT, Call, operator, required
 from qconv.frontend.onnx.context import Coded, Step, Target, Value

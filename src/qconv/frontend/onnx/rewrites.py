@@ -5,7 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.arithmetic.rounding import Array, round_float, saturate, type_range
+from qconv.arithmetic.types import Array
+from qconv.arithmetic.rounding import round_float
+from qconv.arithmetic.rounding import saturate
+from qconv.arithmetic.types import type_range
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
 
 

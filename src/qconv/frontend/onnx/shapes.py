@@ -6,7 +6,7 @@ from qconv.errors import InvalidValueError
 from qconv.frontend.onnx.call import Call, operator, required
 from qconv.frontend.onnx.context import Value
 from qconv.frontend.onnx.movement import held, shape_of
-from qconv.graph.tensor import FLOAT32
+from qconv.arithmetic.types import FLOAT32
 
 
 @operator("Shape")

@@ -6,7 +6,8 @@ from qconv.frontend.tflite.step import Step, body_and_tail, lowers, quantization
 from qconv.frontend.tflite.tables import centered_values, finish_table, scale_ratio, times_q8
 from qconv.graph.ops.elementwise import Dequantize, Lookup, Quantize
 from qconv.graph.ops.general import Cast
-from qconv.graph.tensor import BYTE_TYPES, FLOAT32
+from qconv.arithmetic.types import BYTE_TYPES
+from qconv.arithmetic.types import FLOAT32
 
 
 @lowers("QUANTIZE")

@@ -12,7 +12,11 @@ from qconv.frontend.tflite.tables import all_values
 from qconv.graph.ops.base import expect_dtype
 from qconv.graph.ops.elementwise import Lookup
 from qconv.graph.ops.movement import Concat, Pad, Reshape, Slice, Transpose
-from qconv.graph.tensor import INT32, INT64, UINT8, Shape, Tensor
+from qconv.arithmetic.types import INT32
+from qconv.arithmetic.types import INT64
+from qconv.arithmetic.types import UINT8
+from qconv.graph.tensor import Shape
+from qconv.graph.tensor import Tensor
 
 
 @lowers("RESHAPE")

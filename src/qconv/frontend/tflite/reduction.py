@@ -12,7 +12,10 @@ from qconv.graph.ops.base import expect_dtype
 from qconv.graph.ops.general import ArgMax, Reduce, Ufunc
 from qconv.graph.ops.reduction import AveragePool, MaxPool
 from qconv.graph.ops.tflite_only import FloatActivation, L2Normalization, PlainAveragePool
-from qconv.graph.tensor import FLOAT32, INT32, INT64, Shape
+from qconv.arithmetic.types import FLOAT32
+from qconv.arithmetic.types import INT32
+from qconv.arithmetic.types import INT64
+from qconv.graph.tensor import Shape
 from qconv.graph.window import Window
 
 _REDUCTIONS: dict[str, Literal["sum", "prod", "max", "min"]] = {

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from qconv.arithmetic.rounding import DType
+from qconv.arithmetic.types import DType
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.graph.tensor import Shape, Tensor
 

@@ -5,10 +5,15 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rounding import Array, type_range
+from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import type_range
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import Op, Result, expect_dtype, join_layout, split_layout
-from qconv.graph.tensor import BYTE_TYPES, INT16, INT32, Shape, Tensor
+from qconv.arithmetic.types import BYTE_TYPES
+from qconv.arithmetic.types import INT16
+from qconv.arithmetic.types import INT32
+from qconv.graph.tensor import Shape
+from qconv.graph.tensor import Tensor
 from qconv.graph.window import Window
 
 PairOrder: TypeAlias = Literal["channel-fastest", "tap-fastest"]

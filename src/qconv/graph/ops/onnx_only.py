@@ -1,21 +1,29 @@
 """Operators that only ONNX files have: the float arithmetic that quantizers leave, and dynamic quantization."""
 
+from qconv.arithmetic.types import BOOL
+from qconv.arithmetic.types import FLOAT_TYPES
+
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rounding import Array, DType
+from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import DType
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_axes, expect_dtype
 from qconv.graph.ops.elementwise import Elementwise
 from qconv.graph.ops.general import Reduce
-from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT32, INT64, Quantization, Shape, Tensor
+from qconv.arithmetic.types import BYTE_TYPES
+from qconv.arithmetic.types import FLOAT32
+from qconv.arithmetic.types import INT32
+from qconv.arithmetic.types import INT64
+from qconv.graph.tensor import Quantization
+from qconv.graph.tensor import Shape
+from qconv.graph.tensor import Tensor
 from qconv.graph.window import Window
 
-BOOL = np.dtype(np.bool_)
-FLOAT_TYPES = (np.dtype(np.float16), FLOAT32, np.dtype(np.float64))
 
 CurveName: TypeAlias = Literal["erf", "logistic", "rational-logistic", "rational-tanh"]
 

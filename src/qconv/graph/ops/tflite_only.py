@@ -4,11 +4,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rounding import Array, Rounding
+from qconv.arithmetic.types import Array
+from qconv.arithmetic.rounding import Rounding
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_dtype
 from qconv.graph.ops.elementwise import Elementwise
-from qconv.graph.tensor import BYTE_TYPES, FLOAT32, INT16, INT32, INT64, Tensor
+from qconv.arithmetic.types import BYTE_TYPES
+from qconv.arithmetic.types import FLOAT32
+from qconv.arithmetic.types import INT16
+from qconv.arithmetic.types import INT32
+from qconv.arithmetic.types import INT64
+from qconv.graph.tensor import Tensor
 from qconv.graph.window import Window
 
 
