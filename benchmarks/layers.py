@@ -1,4 +1,4 @@
-"""Each distinct convolution of a network as a prepared layer, beside ONNX Runtime with exact sums.
+"""Each distinct convolution of a network as a prepared layer, beside ONNX Runtime at its defaults and with exact sums.
 
 One thread, uint8 input, int8 weights per channel, and NCHW in and out on both sides.
 """
@@ -13,7 +13,7 @@ import qconv
 from benchmarks.networks import float_network
 from benchmarks.peak import peak_loop
 from benchmarks.timing import race
-from qconv.analysis.peers import onnxruntime_exact
+from qconv.analysis.peers import onnxruntime_default, onnxruntime_exact
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class LayerResult:
     shape: Shape
     gmacs: float
     share_of_peak: float
-    ratio: float
+    against_default: float
+    against_exact: float
 
 
 def shapes_of(network):
@@ -74,11 +75,14 @@ def measure_layer(shape, folder, rounds, match="onnxruntime"):
     onnx.save(
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10), folder / "layer.onnx"
     )
-    peer, (peak, peak_macs) = onnxruntime_exact(folder / "layer.onnx", 1), peak_loop()
-    np.testing.assert_array_equal(prepared(shape)[0](x), peer([x])[0])
-    seconds = race({"qconv": lambda: layer(x), "peer": lambda: peer([x]), "peak": peak}, rounds)
+    default, exact = (prepare(folder / "layer.onnx", 1) for prepare in (onnxruntime_default, onnxruntime_exact))
+    np.testing.assert_array_equal(prepared(shape)[0](x), exact([x])[0])
+    peak, peak_macs = peak_loop()
+    contenders = {"qconv": lambda: layer(x), "default": lambda: default([x]), "exact": lambda: exact([x]), "peak": peak}
+    seconds = race(contenders, rounds)
     rate = layer.infer(x.shape).macs / seconds["qconv"]
-    return LayerResult(shape, rate / 1e9, rate * seconds["peak"] / peak_macs, seconds["peer"] / seconds["qconv"])
+    ratios = (seconds[peer] / seconds["qconv"] for peer in ("default", "exact"))
+    return LayerResult(shape, rate / 1e9, rate * seconds["peak"] / peak_macs, *ratios)
 
 
 def call_overhead(rounds):

@@ -6,13 +6,14 @@ from functools import partial
 import numpy as np
 
 import qconv
+from benchmarks.micro import micro_outputs
 from benchmarks.networks import quantized_network, sample_images
 from benchmarks.peak import peak_loop
 from benchmarks.timing import race
 from qconv.analysis import peers
+from qconv.analysis.inspection import inspect_model
 from qconv.api.feeds import fit
 from qconv.api.model import session_of
-from qconv.graph.ops.conv import Conv
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,7 @@ def measure_network(name, size, threads, folder, rounds):
     np.testing.assert_array_equal(model.run(x)[0], runners["ONNX Runtime, exact"]([x])[0])
     contenders = {"qconv": partial(model.run, x)} | {peer: partial(run, [x]) for peer, run in runners.items()}
     seconds = race(contenders | {"peak": peak}, rounds, settle=threads > 1)
-    graph = session_of(model).declared_graph()
-    macs = sum(n.op.macs(graph.tensors[n.inputs[0]].shape) for n in graph.nodes if isinstance(n.op, Conv))
-    share = macs / seconds["qconv"] / (threads * peak_macs / seconds.pop("peak"))
+    share = inspect_model(model).macs / seconds["qconv"] / (threads * peak_macs / seconds.pop("peak"))
     return NetworkResult(name, size, threads, seconds, share)
 
 
@@ -61,23 +60,11 @@ def measure_tflite(path, rounds):
         peer = peers.litert_default(path, 1)
     except ValueError:
         return None
-    expected = _tflite_micro(path, x)
+    expected = micro_outputs(path, [x], len(model.outputs))
     for found, wanted in zip(model.run(x), expected or model.run(x, engine="reference"), strict=True):
         np.testing.assert_array_equal(found, wanted)
     seconds = race({"qconv": partial(model.run, x), "LiteRT": partial(peer, [x])}, rounds)
     return TfliteResult(path.stem, seconds, expected is not None)
-
-
-def _tflite_micro(path, x):
-    from tflite_micro import runtime
-
-    try:
-        interpreter = runtime.Interpreter.from_file(str(path), arena_size=2**26)
-        interpreter.set_input(x, 0)
-        interpreter.invoke()
-    except RuntimeError:  # it lacks an operator or a type
-        return None
-    return [interpreter.get_output(index) for index in range(len(qconv.load(path).outputs))]
 
 
 def arena_overhead(name, folder):

@@ -3,14 +3,15 @@
 import os
 import platform
 import re
+import statistics
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import layers, models, startup
+from benchmarks import corpus, layers, models, startup
 from benchmarks.networks import quantized_network
 from benchmarks.peak import peak_loop
-from benchmarks.timing import geometric_mean, race
+from benchmarks.timing import NOISE, geometric_mean, race
 from qconv.codegen.isa import chosen_isa
 
 TITLES = {
@@ -24,6 +25,8 @@ TITLES = {
 TARGETS = {"resnet18": (1.15, 1.2), "resnet50": (1.15, 1.0), "mobilenet_v2": (1.7, 1.4)}
 """With an exact byte dot product, and without."""
 PEER_NAMES = ("ONNX Runtime", "OpenVINO", "ONNX Runtime, exact")
+CORPUS_FORMATS = {".onnx": ("ONNX", "exact ONNX Runtime", (1, 0.5)), ".tflite": ("TFLite", "TFLite Micro", ())}
+"""A title, the runtime that the default profile names, and the targets for the mean and the lowest ratio."""
 
 
 @dataclass
@@ -31,8 +34,12 @@ class Run:
     folder: Path
     rounds: int
     tflite_folder: Path
+    corpus_folder: Path | None
+    sizes: dict
+    """The size of open axes, by the start of a file's name."""
     networks: list = field(default_factory=list)
     tflite: list = field(default_factory=list)
+    corpus: dict = field(default_factory=dict)
 
 
 def table(headings, rows):
@@ -46,6 +53,23 @@ def at_least(value, target):
 
 def at_most(value, target):
     return at_least(-value, -target).removeprefix("-")
+
+
+def times(ratio):
+    """A ratio that noise could turn around is neither a win nor a loss."""
+    return f"{ratio:.2f}{' (level)' * (abs(ratio - 1) < NOISE)}"
+
+
+def spread(ratios, mean_target=None, lowest_target=None):
+    """The median stands beside the mean, which one tiny model can carry."""
+
+    def judged(value, target):
+        return f"{value:.2f}" + (f" (target {at_least(value, target)})" if target else "")
+
+    return (
+        f"geometric mean {judged(geometric_mean(ratios), mean_target)}, median {statistics.median(ratios):.2f}, "
+        f"lowest {judged(min(ratios), lowest_target)}"
+    )
 
 
 def cpu_name():
@@ -86,7 +110,7 @@ def networks(run):
             _title(r),
             r.threads,
             *(f"{r.seconds[name] * 1e3:.2f}" for name in ("qconv", *PEER_NAMES)),
-            f"{r.ratio:.2f}",
+            times(r.ratio),
             _network_target(r),
             f"{r.share_of_peak:.0%}",
         ]
@@ -104,19 +128,54 @@ def tflite(run):
         [
             f"`{r.name}`",
             *(f"{r.seconds[name] * 1e3:.3f}" for name in ("qconv", "LiteRT")),
-            f"{r.ratio:.2f}",
-            "TFLite Micro" if r.checked else "reference engine",
+            times(r.ratio),
+            "TFLite Micro" if r.checked else "only qconv's own reference engine",
         ]
         for r in run.tflite
     ]
-    ratios = [result.ratio for result in run.tflite]
     refused = "".join(f" LiteRT refuses `{name}`." for name, result in measured.items() if result is None)
     return (
         "## TFLite Micro's bytes beside XNNPACK\n\n"
         f"{table(['Model', 'qconv, ms', 'LiteRT', 'Times as fast', 'Bytes checked against'], rows)}\n\n"
-        f"Geometric mean {geometric_mean(ratios):.2f} (target {at_least(geometric_mean(ratios), 1.2)}), "
-        f"lowest {min(ratios):.2f} (target {at_least(min(ratios), 1)}).{refused}"
+        f"Of those checked against TFLite Micro: {spread(_checked_ratios(run), 1.2, 1)}.{refused}"
     )
+
+
+def _checked_ratios(run):
+    return [result.ratio for result in run.tflite if result.checked]
+
+
+def folder_of_models(run):
+    run.corpus, skipped = corpus.measure_folder(run.corpus_folder, run.sizes, run.rounds)
+    parts = ["## A corpus of models"]
+    for suffix, (title, runtime, targets) in CORPUS_FORMATS.items():
+        if not (results := run.corpus[suffix]):
+            continue
+        names = ("qconv", *corpus.PEERS[suffix])
+        rows = [
+            [
+                f"`{r.name}`",
+                r.threads,
+                *(f"{r.seconds[name] * 1e3:#.4g}" if name in r.seconds else "refuses" for name in names),
+                times(r.ratio),
+                r.outputs,
+            ]
+            for r in results
+        ]
+        headings = [f"{title} model", "Threads", "qconv, ms", *names[1:], "Times as fast", f"Outputs beside {runtime}"]
+        parts += [table(headings, rows), _corpus_summary(results, *targets)]
+    if skipped:
+        parts += ["Skipped:", "\n".join(f"- `{name}`: {reason}" for name, reason in skipped.items())]
+    return "\n\n".join(parts)
+
+
+def _corpus_summary(results, *targets):
+    lines = []
+    for threads in corpus.THREADS:
+        ratios = {result.name: result.ratio for result in results if result.threads == threads}
+        slowest = min(ratios, key=ratios.get)
+        lines.append(f"- {threads} thread{'s' * (threads > 1)}: {spread(ratios.values(), *targets)}, `{slowest}`.")
+    return "\n".join(lines)
 
 
 def resources(run):
@@ -127,16 +186,21 @@ def resources(run):
     def add(what, figure, value, target):
         rows.append([what, figure, at_most(value, target)])
 
-    for cache, target in (("cold", 10), ("warm", 3)):
+    for cache, target, memory_target in (("cold", 4, 1.5), ("warm", 1.2, 1.3)):
         (seconds, nbytes), what = measured[cache], f"ResNet-50, {cache} cache"
         ratio = seconds / peer_seconds
-        add(f"{what}: time to the first result", f"{seconds:.2f} s, {ratio:.1f} times ONNX Runtime's", ratio, target)
+        add(f"{what}: time to the first result", f"{seconds:.2f} s, {ratio:.2f} times ONNX Runtime's", ratio, target)
         ratio = nbytes / peer_bytes
-        add(f"{what}: peak resident size", f"{nbytes / 1e6:.0f} MB, {ratio:.2f} times ONNX Runtime's", ratio, 1.5)
+        add(
+            f"{what}: peak resident size",
+            f"{nbytes / 1e6:.0f} MB, {ratio:.2f} times ONNX Runtime's",
+            ratio,
+            memory_target,
+        )
     worst = max(models.arena_overhead(name, run.folder) for name in TITLES)
     add("Arena over the most that is alive at once, worst network", f"{worst:.2f} times", worst, 1.3)
-    for what, times in zip(("batch", "pixels"), models.scaling("resnet18", run.folder, run.rounds), strict=True):
-        add(f"ResNet-18 with ten times the {what}", f"{times:.1f} times the time", times, 11)
+    for what, factor in zip(("batch", "pixels"), models.scaling("resnet18", run.folder, run.rounds), strict=True):
+        add(f"ResNet-18 with ten times the {what}", f"{factor:.1f} times the time", factor, 11)
     add("`qconv --help`", f"{(seconds := startup.measure_help(9)):.2f} s", seconds, 0.3)
     add("A prepared call on a tiny layer", f"{(micro := 1e6 * layers.call_overhead(run.rounds)):.1f} µs", micro, 10)
     return f"## Start-up, memory and scaling\n\n{table(['What', 'Measured', 'Target, at most'], rows)}"
@@ -146,35 +210,47 @@ def single_layers(run):
     parts, results = ["## Single layers"], []
     for network in ("resnet50", "mobilenet_v2"):
         measured = [layers.measure_layer(shape, run.folder, run.rounds // 2 + 1) for shape in layers.shapes_of(network)]
-        rows = [[r.shape, f"{r.gmacs:.0f}", f"{r.share_of_peak:.0%}", f"{r.ratio:.2f}"] for r in measured]
-        parts.append(table([f"{TITLES[network]} layer", "GMAC/s", "Of peak", "Times as fast"], rows))
+        rows = [
+            [r.shape, f"{r.gmacs:.0f}", f"{r.share_of_peak:.0%}", times(r.against_default), times(r.against_exact)]
+            for r in measured
+        ]
+        headings = [f"{TITLES[network]} layer", "GMAC/s", "Of peak", "Against the default", "Against exact sums"]
+        parts.append(table(headings, rows))
         results += measured
-    ratios, depthwise = [r.ratio for r in results], [r.ratio for r in results if r.shape.groups > 1]
+    depthwise = [r for r in results if r.shape.groups > 1]
     summary = (
-        f"Geometric mean {geometric_mean(ratios):.2f} (target {at_least(geometric_mean(ratios), 1.2)}), "
-        f"lowest {min(ratios):.2f} (target {at_least(min(ratios), 0.9)}). Depthwise: geometric mean "
-        f"{geometric_mean(depthwise):.2f}, lowest {min(depthwise):.2f} (target {at_least(min(depthwise), 2)})."
+        f"- Against ONNX Runtime at its defaults: {spread([r.against_default for r in results])}. "
+        f"Depthwise: {spread([r.against_default for r in depthwise])}.\n"
+        f"- Against its exact sums: {spread([r.against_exact for r in results], 1.2, 0.9)}. "
+        f"Depthwise: {spread([r.against_exact for r in depthwise], None, 2)}."
     )
     return "\n\n".join([parts[0], summary, *parts[1:]])
 
 
-SECTIONS = {"networks": networks, "tflite": tflite, "resources": resources, "layers": single_layers}
+SECTIONS = {
+    "networks": networks,
+    "corpus": folder_of_models,
+    "tflite": tflite,
+    "resources": resources,
+    "layers": single_layers,
+}
 
 
 def headline(run):
     main = {(r.name, r.threads): r for r in run.networks if r.size == 224}
     rows = [
         [TITLES[name], f"{main[name, 1].seconds['qconv'] * 1e3:.1f}"]
-        + [f"{main[name, threads].ratio:.2f}" for threads in (1, 2)]
-        + [f"{main[name, 1].seconds['ONNX Runtime, exact'] / main[name, 1].seconds['qconv']:.2f}"]
+        + [times(main[name, threads].ratio) for threads in (1, 2)]
+        + [times(main[name, 1].seconds["ONNX Runtime, exact"] / main[name, 1].seconds["qconv"])]
         for name in TARGETS
     ]
     headings = ["Network", "ms, 1 thread", "Against the faster peer", "At 2 threads", "Against exact ONNX Runtime"]
+    varied, checked = [r.ratio for r in run.corpus[".onnx"] if r.threads == 1], _checked_ratios(run)
     return (
         f"Times as fast as ONNX Runtime and OpenVINO on {cpu_name()} with `{chosen_isa().name}`:\n\n"
         f"{table(headings, rows)}\n\n"
-        f"On {len(run.tflite)} published TFLite models, qconv gives TFLite Micro's bytes at "
-        f"{geometric_mean([r.ratio for r in run.tflite]):.1f} times XNNPACK's speed (geometric mean)."
+        f"On one thread, {len(varied)} varied ONNX models against the faster peer: {spread(varied)}.\n"
+        f"{len(checked)} published TFLite models, with TFLite Micro's bytes, against XNNPACK: {spread(checked)}."
     )
 
 

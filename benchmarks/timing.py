@@ -4,6 +4,8 @@ import math
 import statistics
 import time
 
+NOISE = 0.1
+"""How far a ratio moves between runs."""
 _BURST_SECONDS = 0.03
 _SETTLE_SECONDS = 0.12
 
