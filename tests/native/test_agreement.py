@@ -11,6 +11,7 @@ from qconv.kernels.winograd import Winograd
 from tests.support.engines import NATIVE_ISAS, assert_engines_agree, target
 from tests.support.layers import FAMILIES, layer
 from tests.support.random_graphs import random_graph, random_layer
+from tests.support.sweeps import case
 
 
 def cases(native, portable):
@@ -39,10 +40,17 @@ def test_kernel_family(family, isa):
     assert_engines_agree(*layer(**FAMILIES[family]), target(isa), threads=3)
 
 
-@pytest.mark.tools
-@pytest.mark.parametrize("isa", ISAS)
-@pytest.mark.parametrize("match", ["onnx", "onnxruntime-avx2", "litert-builtin"])
-@pytest.mark.parametrize("family", FAMILIES)
+def checked_cases(matches=("onnx", "onnxruntime-avx2", "litert-builtin")):
+    """CI checks each family on each instruction set, with the profiles taking turns."""
+    return [
+        case(family, match, isa, in_ci=match == matches[(row + column) % len(matches)])
+        for row, family in enumerate(FAMILIES)
+        for column, isa in enumerate(ISAS)
+        for match in matches
+    ]
+
+
+@pytest.mark.parametrize(("family", "match", "isa"), checked_cases())
 def test_kernel_family_checked(family, match, isa):
     assert_engines_agree(*layer(**FAMILIES[family], match=match), target(isa, checked=True), threads=2)
 

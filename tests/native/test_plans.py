@@ -5,12 +5,11 @@ from itertools import combinations
 import pytest
 
 from qconv.arithmetic.catalog import PROFILES
+from qconv.arithmetic.types import FLOAT32, UINT8
 from qconv.codegen.isa import ISAS
 from qconv.compiler.planner import make_plan
 from qconv.graph.ops.elementwise import FloatAdd
 from qconv.graph.ops.movement import Concat, Pad
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import UINT8
 from qconv.graph.window import Window
 from tests.support.engines import assert_engines_agree, target
 from tests.support.random_graphs import RandomGraph, random_graph

@@ -1,5 +1,7 @@
 """Every published model on the native engine, and in the checked build of every instruction set."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,7 @@ from qconv.compiler.planner import make_plan
 from qconv.compiler.steps import KernelStep
 from tests.support.engines import assert_engines_agree, guarded_allocator, target
 from tests.support.real_models import FOLDER, photo_input, real_file
+from tests.support.sweeps import case
 
 MODELS = sorted(path.name for suffix in ("tflite", "onnx") for path in FOLDER.glob(f"*.{suffix}"))
 CLASSIFIERS = [
@@ -19,6 +22,11 @@ CLASSIFIERS = [
     "shufflenet_v2_qop.onnx",
     "mnist_qop.onnx",
 ]
+SMALL = [
+    *("kws_dscnn_int16.tflite", "micro_kws_qdq.onnx", "resnet8_cifar_int8.tflite", "person_detect_int8.tflite"),
+    *("seanet_tconv3_int16.tflite", "mnist_qop.onnx", "wakeword_1d_int8.tflite"),
+]
+CHECKED_IN_CI = list(zip(cycle(SMALL), ISAS))
 
 
 def lowered(name):
@@ -34,9 +42,10 @@ def lowered(name):
     return graph, [by_name[name] for name in graph.inputs]
 
 
-@pytest.mark.tools
-@pytest.mark.parametrize("isa", ISAS)
-@pytest.mark.parametrize("name", MODELS or ["none.onnx"])
+@pytest.mark.parametrize(
+    ("name", "isa"),
+    [case(name, isa, in_ci=(name, isa) in CHECKED_IN_CI) for name in MODELS or ["none.onnx"] for isa in ISAS],
+)
 def test_checked_build(name, isa):
     assert_engines_agree(*lowered(name), target(isa, checked=True), 2, [guarded_allocator(True, 0xA5)])
 
