@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from qconv.arithmetic.rounding import fused_multiply_add, round_float, shift_right
-from qconv.graph.ops.elementwise import FloatAdd
 from qconv.arithmetic.types import UINT8
+from qconv.graph.ops.elementwise import FloatAdd
 from tests.support.engines import NATIVE_ISAS, guarded_allocator, run_native, target
 from tests.support.random_graphs import RandomGraph
 

@@ -3,10 +3,9 @@
 import numpy as np
 
 from qconv.arithmetic.catalog import PROFILES
+from qconv.arithmetic.types import INT8, UINT8
 from qconv.frontend.conv import quantized_conv
 from qconv.graph.ops.conv import Conv
-from qconv.arithmetic.types import INT8
-from qconv.arithmetic.types import UINT8
 from qconv.graph.tensor import Quantization
 from qconv.graph.window import Window
 from tests.support.random_graphs import RandomGraph

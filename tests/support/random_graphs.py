@@ -8,18 +8,13 @@ import numpy as np
 from qconv.arithmetic.catalog import PROFILES
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE, FLOAT, SINGLE, Rescale
+from qconv.arithmetic.types import FLOAT32, INT8, INT16, INT32, UINT8
 from qconv.frontend.builder import Builder
 from qconv.frontend.conv import integer_conv, quantized_conv
 from qconv.graph.limits import Limits
 from qconv.graph.ops import elementwise, general, movement, onnx_only, reduction, tflite_only
 from qconv.graph.ops.conv import Conv, TransposedConv
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT8
-from qconv.arithmetic.types import INT16
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import UINT8
-from qconv.graph.tensor import Quantization
-from qconv.graph.tensor import Tensor
+from qconv.graph.tensor import Quantization, Tensor
 from qconv.graph.window import Window
 
 ROUNDINGS = ("half-up", "half-away", "half-even", "floor", "truncate")

@@ -5,11 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from qconv.arithmetic.catalog import PROFILES
-from qconv.arithmetic.types import INT32_MAX
-from qconv.arithmetic.types import INT32_MIN
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import INT32_MAX, INT32_MIN, Array, DType, type_range
 from qconv.frontend.conv import clipped_pairs
 from qconv.graph.ops.conv import Conv, TransposedConv
 

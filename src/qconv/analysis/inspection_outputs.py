@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qconv.api.model import TensorInfo
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
+from qconv.arithmetic.types import Array, DType
 from qconv.errors import InvalidValueError
 from qconv.graph.tensor import Shape
 from qconv.io.class_names import names_for

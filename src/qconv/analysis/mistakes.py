@@ -12,14 +12,12 @@ from qconv.analysis.causes import CauseKind
 from qconv.analysis.layers import Compute
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import INT32, Array, type_range
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.ops.elementwise import Dequantize, Quantize
 from qconv.graph.ops.movement import Pad
 from qconv.graph.ops.reduction import AveragePool, Pool, Sum
-from qconv.arithmetic.types import INT32
 from qconv.reference import run_op
 from qconv.reference.windows import from_channels_last, taps, to_channels_last
 

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from qconv.analysis.layers import Layer, SharedRuns, Values, fingerprint, work
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import Array, type_range
 from qconv.errors import InvalidValueError, QConvError
 from qconv.graph.lowered import Graph
 from qconv.io.files import save_npz, write_file

@@ -5,8 +5,7 @@ import numpy as np
 from qconv.analysis.subject import feeds_of
 from qconv.api.feeds import Feeds, Inputs
 from qconv.api.model import Model, TensorInfo, session_of
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import Array, type_range
 from qconv.errors import InvalidValueError, QConvError
 from qconv.graph.source import SourceGraph
 

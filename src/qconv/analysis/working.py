@@ -10,13 +10,12 @@ from qconv.analysis.causes import formula
 from qconv.analysis.layers import Layer, Values
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
-from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import INT64, Array
 from qconv.graph.lowered import Node
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.ops.elementwise import Dequantize, Elementwise, Quantize
 from qconv.graph.ops.movement import Reshape, Slice, Transpose
 from qconv.graph.ops.reduction import Pool, Softmax, Sum
-from qconv.arithmetic.types import INT64
 from qconv.graph.tensor import Shape
 from qconv.graph.window import Window
 from qconv.reference import run_op

@@ -6,11 +6,8 @@ from typing import Any
 import numpy as np
 
 from qconv.api.feeds import as_array
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import INT64, Array, DType, type_range
 from qconv.errors import InvalidTypeError, InvalidValueError
-from qconv.arithmetic.types import INT64
 from qconv.graph.tensor import Shape
 
 

@@ -6,9 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from qconv.arithmetic.types import Array
 from qconv.arithmetic.rounding import Rounding
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import Array, type_range
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.graph.ops.elementwise import Quantize
 from qconv.graph.source import SourceGraph, SourceTensor

@@ -10,8 +10,7 @@ from qconv.api.options import Engine, checked_engine, thread_count
 from qconv.api.session import Session
 from qconv.arithmetic.catalog import profile
 from qconv.arithmetic.profile import Profile
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
+from qconv.arithmetic.types import Array, DType
 from qconv.errors import FileError, InvalidTypeError, QConvError
 from qconv.formats import ModelFile, read_model
 from qconv.frontend import check_supported

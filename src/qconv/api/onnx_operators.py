@@ -13,20 +13,14 @@ from qconv.api.recent import Recent
 from qconv.api.single_node import single_node_graph
 from qconv.arithmetic.catalog import profile
 from qconv.arithmetic.profile import Profile
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
+from qconv.arithmetic.types import BYTE_TYPES, INT8, INT32, UINT8, Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.frontend.conv import integer_conv, quantized_conv
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph
 from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.conv import Conv
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import INT8
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import UINT8
-from qconv.graph.tensor import Quantization
-from qconv.graph.tensor import Shape
+from qconv.graph.tensor import Quantization, Shape
 from qconv.graph.window import Window
 from qconv.runtime.executable import prepare, scratch_bytes
 

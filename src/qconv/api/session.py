@@ -9,8 +9,7 @@ from qconv.api.feeds import Feeds
 from qconv.api.options import Engine, thread_count
 from qconv.api.recent import Recent
 from qconv.arithmetic.profile import Profile
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
+from qconv.arithmetic.types import Array, DType
 from qconv.errors import InvalidValueError, QConvError
 from qconv.frontend import lower
 from qconv.frontend.builder import ValueNeededError

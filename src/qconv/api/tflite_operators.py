@@ -15,17 +15,11 @@ from qconv.arithmetic.activation import activation_bounds
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import BYTE_TYPES, INT16, INT32, INT64, Array, DType, type_range
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.frontend.conv import LayerKind, integer_conv, rescale_rule
 from qconv.graph.limits import Limits
 from qconv.graph.ops.conv import Conv
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import INT16
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import INT64
 from qconv.graph.window import Window
 from qconv.runtime.executable import prepare
 

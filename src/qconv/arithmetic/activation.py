@@ -5,9 +5,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from qconv.arithmetic.rounding import round_float, saturate
 from qconv.arithmetic.types import DType
-from qconv.arithmetic.rounding import round_float
-from qconv.arithmetic.rounding import saturate
 from qconv.errors import InvalidValueError
 
 BoundsRule: TypeAlias = Literal["half-away", "half-even"]

@@ -7,9 +7,8 @@ import math
 
 import numpy as np
 
-from qconv.arithmetic.types import INT32_MAX
-from qconv.arithmetic.types import Array
 from qconv.arithmetic.rounding import shift_right
+from qconv.arithmetic.types import INT32_MAX, Array
 
 
 def high_product(a: Array, b: Array | int, bits: int = 31) -> Array:

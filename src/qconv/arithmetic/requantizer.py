@@ -7,16 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qconv.arithmetic.rescale import Rescale, split_multipliers
-from qconv.arithmetic.types import INT32_MAX
-from qconv.arithmetic.types import INT32_MIN
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
-from qconv.arithmetic.rounding import Rounding
-from qconv.arithmetic.rounding import fused_multiply_add
-from qconv.arithmetic.rounding import round_float
-from qconv.arithmetic.rounding import shift_right
-from qconv.arithmetic.types import type_range
-from qconv.arithmetic.rounding import wrap_int32
+from qconv.arithmetic.rounding import Rounding, fused_multiply_add, round_float, shift_right, wrap_int32
+from qconv.arithmetic.types import INT32_MAX, INT32_MIN, Array, DType, type_range
 from qconv.errors import InvalidValueError
 
 

@@ -6,9 +6,8 @@ from typing import Literal, get_args, get_type_hints
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qconv.arithmetic.rounding import Rounding, round_float
 from qconv.arithmetic.types import Array
-from qconv.arithmetic.rounding import Rounding
-from qconv.arithmetic.rounding import round_float
 from qconv.errors import InvalidValueError
 
 

@@ -1,13 +1,11 @@
 """The ways to drop a fraction, for floats and for integers."""
 
-from qconv.arithmetic.types import type_range
-from qconv.arithmetic.types import DType
-from qconv.arithmetic.types import Array
-
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+
+from qconv.arithmetic.types import Array, DType, type_range
 
 Rounding: TypeAlias = Literal["half-up", "half-away", "half-even", "floor", "truncate"]
 

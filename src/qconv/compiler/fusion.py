@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from qconv.arithmetic.types import BYTE_TYPES
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.ops.elementwise import Elementwise
 from qconv.graph.ops.movement import Pad
-from qconv.arithmetic.types import BYTE_TYPES
 from qconv.kernels.base import Constants
 from qconv.kernels.formulas import Formula, Narrowed, formula_for
 

@@ -5,15 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import INT8, INT32, Array, type_range
 from qconv.codegen.vector import Element, element_of
 from qconv.compiler.fusion import Fused
 from qconv.compiler.images import image_of
 from qconv.compiler.views import View
 from qconv.graph.ops.conv import Conv
-from qconv.arithmetic.types import INT8
-from qconv.arithmetic.types import INT32
 from qconv.kernels.band import Band, Image
 from qconv.kernels.base import Constants
 from qconv.kernels.epilogue import Epilogue

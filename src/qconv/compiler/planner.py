@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from qconv.arithmetic.types import BYTE_TYPES
 from qconv.codegen.isa import Isa
 from qconv.compiler.arena import with_arena
 from qconv.compiler.dense import dense_step
@@ -30,7 +31,6 @@ from qconv.graph.ops.movement import Concat, Pad, Reshape, Slice, Transpose
 from qconv.graph.ops.onnx_only import FloatMean
 from qconv.graph.ops.reduction import MaxPool, Pool, Softmax, Sum
 from qconv.graph.ops.tflite_only import Bilinear
-from qconv.arithmetic.types import BYTE_TYPES
 from qconv.kernels.base import Constants
 from qconv.kernels.formulas import Formula
 

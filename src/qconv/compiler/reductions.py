@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import FLOAT32, type_range
 from qconv.codegen.isa import Isa
 from qconv.codegen.vector import element_of
 from qconv.compiler.images import image_of, in_three_dimensions
@@ -21,7 +21,6 @@ from qconv.graph.ops.reduction import (
     Softmax,
     Sum,
 )
-from qconv.arithmetic.types import FLOAT32
 from qconv.graph.tensor import Shape
 from qconv.graph.window import Window
 from qconv.kernels.base import Constants, Kernel, uniform

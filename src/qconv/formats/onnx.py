@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import FLOAT32, Array
 from qconv.errors import InvalidValueError, UnsupportedError
 from qconv.formats.onnx_edges import described_edges
 from qconv.formats.onnx_schema import NEWEST_OPSET, AttributeProto, ModelProto, NodeProto, ValueInfoProto
 from qconv.formats.onnx_tensors import element_type, read_tensor
 from qconv.graph.limits import Limits
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
-from qconv.arithmetic.types import FLOAT32
 
 _OLDEST_OPSET = 10
 _STANDARD_DOMAINS = ("", "ai.onnx")

@@ -3,9 +3,8 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from qconv.arithmetic.types import FLOAT32, INT32
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT32
 from qconv.graph.tensor import Quantization
 
 _KEEP_VALUES = {"Flatten", "Identity", "MaxPool", "Pad", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
+from qconv.arithmetic.types import Array, DType
 from qconv.errors import FileError, InvalidValueError, UnsupportedError
 from qconv.formats.onnx_schema import TensorProto
 from qconv.graph.limits import Limits

@@ -16,17 +16,11 @@ from typing import Any
 import numpy as np
 from flatbuffers.number_types import Int8Flags, Int32Flags, Uint32Flags
 
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import BYTE_TYPES, INT16, UINT8, Array, DType, type_range
 from qconv.errors import InvalidValueError, QConvError, UnsupportedError
 from qconv.graph.limits import Limits
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import INT16
-from qconv.arithmetic.types import UINT8
-from qconv.graph.tensor import Quantization
-from qconv.graph.tensor import Shape
+from qconv.graph.tensor import Quantization, Shape
 
 _DTYPES = ("FLOAT32", "FLOAT16", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")
 _OPTION_ENUMS = {

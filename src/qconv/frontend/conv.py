@@ -9,10 +9,8 @@ from qconv.arithmetic.activation import activation_bounds
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
-from qconv.arithmetic.types import DType
+from qconv.arithmetic.types import INT8, UINT8, DType
 from qconv.graph.ops.conv import Conv, PairOrder, TransposedConv
-from qconv.arithmetic.types import INT8
-from qconv.arithmetic.types import UINT8
 from qconv.graph.tensor import Quantization
 
 LayerKind: TypeAlias = Literal["conv", "grouped", "depthwise", "fully_connected", "transposed"]

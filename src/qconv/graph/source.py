@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from qconv.arithmetic.profile import Family
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
+from qconv.arithmetic.types import Array, DType
 from qconv.errors import InvalidValueError
 from qconv.graph.limits import Limits
 from qconv.graph.tensor import Quantization

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import Array, type_range
 from qconv.errors import InvalidValueError
 from qconv.graph.tensor import Tensor
 from qconv.io.serial_log import Numbers

@@ -9,8 +9,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from qconv.api.feeds import fit
 from qconv.api.model import Model, TensorInfo, session_of
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import Array, type_range
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.elementwise import Quantize
 from qconv.graph.ops.movement import Reshape, Transpose

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
 from qconv.arithmetic.rounding import Rounding
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import Array, DType, type_range
 from qconv.codegen.vector import F32, I32, U8, Element, Value, clamp, element_of
 from qconv.graph.ops.elementwise import Dequantize, FloatAdd, Lookup, Mul, Quantize, RescaledAdd, WeightedAdd
 from qconv.kernels.base import Constants, Emitter, prefixed, uniform

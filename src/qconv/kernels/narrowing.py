@@ -7,8 +7,7 @@ from typing import Self
 import numpy as np
 
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import DType
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import DType, type_range
 from qconv.codegen.isa.generic import packed_order
 from qconv.codegen.vector import I16, I32, Element, Value, clamp, concat, element_of
 from qconv.kernels.base import Constants, Emitter, uniform

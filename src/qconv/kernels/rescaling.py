@@ -9,10 +9,8 @@ from numpy.typing import ArrayLike
 
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
-from qconv.arithmetic.types import INT32_MAX
-from qconv.arithmetic.types import INT32_MIN
-from qconv.arithmetic.types import Array
 from qconv.arithmetic.rounding import Rounding
+from qconv.arithmetic.types import INT32_MAX, INT32_MIN, Array
 from qconv.codegen.isa.generic import ROUNDING_MAGIC
 from qconv.codegen.vector import F32, F64, I32, I64, U32, U64, Index, Value, clamp, select
 from qconv.kernels.base import Constants, Emitter, uniform

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from qconv.arithmetic.types import Array
 from qconv.arithmetic.rounding import wrap_int32
+from qconv.arithmetic.types import Array
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.reference.engine import compute
 from qconv.reference.windows import from_channels_last, overlap, taps, to_channels_last

@@ -3,12 +3,8 @@
 import numpy as np
 
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.rounding import fused_multiply_add
-from qconv.arithmetic.rounding import round_float
-from qconv.arithmetic.rounding import saturate
-from qconv.arithmetic.types import type_range
-from qconv.arithmetic.rounding import wrap_int32
+from qconv.arithmetic.rounding import fused_multiply_add, round_float, saturate, wrap_int32
+from qconv.arithmetic.types import Array, type_range
 from qconv.graph.ops.elementwise import Dequantize, FloatAdd, Lookup, Mul, Quantize, RescaledAdd, WeightedAdd
 from qconv.graph.tensor import Quantization
 from qconv.reference.engine import compute

@@ -5,9 +5,8 @@ from functools import reduce
 
 import numpy as np
 
+from qconv.arithmetic.rounding import fused_multiply_add, wrap_int32
 from qconv.arithmetic.types import Array
-from qconv.arithmetic.rounding import fused_multiply_add
-from qconv.arithmetic.rounding import wrap_int32
 from qconv.graph.ops.elementwise import Dequantize, Quantize
 from qconv.graph.ops.onnx_only import (
     Compare,

@@ -5,13 +5,8 @@ from functools import reduce
 import numpy as np
 
 from qconv.arithmetic.fixed_point import high_product, twice_reciprocal_of_one_plus
-from qconv.arithmetic.types import INT32_MAX
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.rounding import round_float
-from qconv.arithmetic.rounding import saturate
-from qconv.arithmetic.rounding import shift_right
-from qconv.arithmetic.types import type_range
-from qconv.arithmetic.rounding import wrap_int32
+from qconv.arithmetic.rounding import round_float, saturate, shift_right, wrap_int32
+from qconv.arithmetic.types import INT32_MAX, Array, type_range
 from qconv.graph.ops.reduction import (
     AveragePool,
     DividedSoftmax,

@@ -8,8 +8,7 @@ import numpy as np
 from qconv.analysis.inspection_hazards import centered_weights, sum_bounds
 from qconv.analysis.vectors.case import Case
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import Array, type_range
 from qconv.frontend.conv import layer_kind
 from qconv.graph.ops.conv import TransposedConv
 from qconv.graph.window import Window

@@ -6,21 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import BOOL, BYTE_TYPES, FLOAT32, every_value, type_range
 from qconv.errors import InvalidTypeError
 from qconv.frontend.onnx.call import MICROSOFT, Call, operator
-from qconv.frontend.onnx.context import Step
-from qconv.frontend.onnx.context import Target
-from qconv.frontend.onnx.context import Value
-from qconv.arithmetic.types import every_value
+from qconv.frontend.onnx.context import Step, Target, Value
 from qconv.graph.ops.elementwise import Lookup
 from qconv.graph.ops.general import Cast
-from qconv.arithmetic.types import BOOL
-from qconv.graph.ops.onnx_only import Compare
-from qconv.graph.ops.onnx_only import Curve
-from qconv.graph.ops.onnx_only import Where
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import FLOAT32
+from qconv.graph.ops.onnx_only import Compare, Curve, Where
 from qconv.graph.tensor import Tensor
 
 _EXACT = {"Abs": "absolute", "Neg": "negative", "Sign": "sign"}

@@ -9,19 +9,14 @@ import numpy as np
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import FLOAT, Rescale
 from qconv.arithmetic.rounding import fused_multiply_add
+from qconv.arithmetic.types import BOOL, every_value
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.frontend.onnx.call import MANY, MICROSOFT, Call, operator
-from qconv.frontend.onnx.context import Coded
-from qconv.frontend.onnx.context import Step
-from qconv.frontend.onnx.context import Target
-from qconv.frontend.onnx.context import Value
-from qconv.arithmetic.types import every_value
+from qconv.frontend.onnx.context import Coded, Step, Target, Value
 from qconv.graph.ops.base import broadcast_shape, expect_dtype
 from qconv.graph.ops.elementwise import FloatAdd, Lookup, Mul, WeightedAdd
 from qconv.graph.ops.general import Cast
-from qconv.arithmetic.types import BOOL
-from qconv.graph.ops.onnx_only import Compare
-from qconv.graph.ops.onnx_only import Where
+from qconv.graph.ops.onnx_only import Compare, Where
 from qconv.graph.tensor import Quantization, Tensor
 from qconv.reference import run_op
 

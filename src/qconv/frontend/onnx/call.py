@@ -7,19 +7,13 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from qconv.arithmetic.profile import Fidelity
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT_TYPES, INT32, INT64, Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.frontend.onnx.context import Coded, Context, Step, Target, Value
 from qconv.graph.ops.base import Op, expect_dtype
 from qconv.graph.ops.general import Ufunc
-from qconv.arithmetic.types import FLOAT_TYPES
 from qconv.graph.source import SourceNode
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import INT64
-from qconv.graph.tensor import Quantization
-from qconv.graph.tensor import Tensor
+from qconv.graph.tensor import Quantization, Tensor
 
 MICROSOFT = "com.microsoft."
 MANY = 2**31

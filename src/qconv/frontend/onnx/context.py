@@ -5,8 +5,6 @@ quantized form without the floats. `QuantizeLinear` takes that road where it can
 that nothing reads.
 """
 
-from qconv.arithmetic.types import every_value
-
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -17,9 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qconv.arithmetic.profile import Fidelity
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, Array, DType, every_value
 from qconv.frontend.builder import Builder
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.elementwise import Dequantize, Lookup, Quantize
@@ -27,11 +23,7 @@ from qconv.graph.ops.general import Cast, Ufunc
 from qconv.graph.ops.movement import Reshape
 from qconv.graph.ops.onnx_only import Compare, Curve, Where
 from qconv.graph.source import SourceGraph, SourceNode
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import FLOAT32
-from qconv.graph.tensor import Quantization
-from qconv.graph.tensor import Shape
-from qconv.graph.tensor import Tensor
+from qconv.graph.tensor import Quantization, Shape, Tensor
 from qconv.reference import run_op
 
 _LONGEST_SHORTCUT = 50

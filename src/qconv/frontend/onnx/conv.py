@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import BYTE_TYPES, Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.onnx import layers
 from qconv.frontend.onnx.call import MICROSOFT, Call, operator
@@ -16,7 +16,6 @@ from qconv.graph.ops.base import expect_dtype, split_layout
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.ops.movement import Reshape
 from qconv.graph.ops.onnx_only import FloatConv
-from qconv.arithmetic.types import BYTE_TYPES
 from qconv.graph.tensor import Tensor
 from qconv.graph.window import Window
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import INT32, INT64, Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.onnx.call import Call, has_attribute, operator
 from qconv.frontend.onnx.context import Coded, Step, Value
@@ -14,8 +14,6 @@ from qconv.graph.ops.general import Gather
 from qconv.graph.ops.movement import Concat, Reshape
 from qconv.graph.ops.onnx_only import GatherElements, TopIndices
 from qconv.graph.source import SourceNode
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import INT64
 from qconv.graph.tensor import Shape
 
 

@@ -5,20 +5,15 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.rounding import round_float
-from qconv.arithmetic.rounding import saturate
+from qconv.arithmetic.rounding import round_float, saturate
+from qconv.arithmetic.types import BYTE_TYPES, INT8, INT32, Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.conv import integer_conv, quantized_conv
 from qconv.frontend.onnx.call import Call
 from qconv.frontend.onnx.context import Coded, Step, Target
 from qconv.graph.ops.base import expect_dtype
 from qconv.graph.ops.conv import Conv
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import INT8
-from qconv.arithmetic.types import INT32
-from qconv.graph.tensor import Quantization
-from qconv.graph.tensor import Tensor
+from qconv.graph.tensor import Quantization, Tensor
 
 BIAS = 2
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, UINT8, Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.onnx import layers
 from qconv.frontend.onnx.call import MICROSOFT, Call, operator
@@ -17,12 +17,7 @@ from qconv.graph.ops.conv import Conv
 from qconv.graph.ops.general import Cast
 from qconv.graph.ops.movement import Reshape, Transpose
 from qconv.graph.ops.onnx_only import IntegerMatMul, MatMul
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT8
-from qconv.arithmetic.types import UINT8
-from qconv.graph.tensor import Quantization
-from qconv.graph.tensor import Tensor
+from qconv.graph.tensor import Quantization, Tensor
 from qconv.graph.window import Window
 
 

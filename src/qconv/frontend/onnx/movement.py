@@ -7,6 +7,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from qconv.arithmetic.types import FLOAT32
 from qconv.errors import InvalidValueError
 from qconv.frontend.onnx.call import MANY, MICROSOFT, Call, operator, positive_axes, required
 from qconv.frontend.onnx.context import Coded, Step, Target, Value
@@ -14,9 +15,7 @@ from qconv.graph.ops.base import Op
 from qconv.graph.ops.general import Gather
 from qconv.graph.ops.movement import Concat, Reshape, Slice, Transpose
 from qconv.graph.ops.onnx_only import Expand
-from qconv.arithmetic.types import FLOAT32
-from qconv.graph.tensor import Shape
-from qconv.graph.tensor import Tensor
+from qconv.graph.tensor import Shape, Tensor
 
 
 def held(call: Call) -> Tensor | Coded:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qconv.arithmetic.types import DType
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT16, INT32, UINT8, DType
 from qconv.frontend.onnx.call import MICROSOFT, Call, has_attribute, operator
 from qconv.frontend.onnx.context import Coded, Step, Target, Value
 from qconv.graph.ops.base import expect_dtype
@@ -10,13 +10,7 @@ from qconv.graph.ops.general import Cast, Reduce
 from qconv.graph.ops.movement import Reshape
 from qconv.graph.ops.onnx_only import Compare, Where
 from qconv.graph.source import SourceNode
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT16
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import UINT8
-from qconv.graph.tensor import Quantization
-from qconv.graph.tensor import Tensor
+from qconv.graph.tensor import Quantization, Tensor
 
 _UINT16 = np.dtype(np.uint16)
 _CODE_TYPES = (*BYTE_TYPES, INT16, _UINT16)

@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from qconv.arithmetic.types import FLOAT32, INT64
 from qconv.frontend.onnx.call import Call, operator, positive_axes
 from qconv.frontend.onnx.context import Step, Target, Value
 from qconv.frontend.onnx.movement import held, moved, shape_of
 from qconv.graph.ops.general import ArgMax, Reduce, SumOrder
 from qconv.graph.ops.movement import Reshape, Slice
 from qconv.graph.ops.onnx_only import FloatMean
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT64
 from qconv.graph.tensor import Tensor
 
 _TERMS = {"ReduceL1": "absolute", "ReduceL2": "square", "ReduceSumSquare": "square"}

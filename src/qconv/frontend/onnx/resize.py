@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import BYTE_TYPES, Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.onnx.call import Call, has_attribute, operator, positive_axes, required
 from qconv.frontend.onnx.context import Step, Value
@@ -10,7 +10,6 @@ from qconv.frontend.onnx.movement import held, moved, shape_of
 from qconv.graph.ops.general import Gather
 from qconv.graph.ops.onnx_only import Interpolate
 from qconv.graph.source import SourceNode
-from qconv.arithmetic.types import BYTE_TYPES
 from qconv.graph.tensor import Shape
 
 _TRANSFORMS = (

@@ -5,10 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.rounding import round_float
-from qconv.arithmetic.rounding import saturate
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.rounding import round_float, saturate
+from qconv.arithmetic.types import Array, type_range
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
 
 

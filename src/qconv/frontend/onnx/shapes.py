@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from qconv.arithmetic.types import FLOAT32
 from qconv.errors import InvalidValueError
 from qconv.frontend.onnx.call import Call, operator, required
 from qconv.frontend.onnx.context import Value
 from qconv.frontend.onnx.movement import held, shape_of
-from qconv.arithmetic.types import FLOAT32
 
 
 @operator("Shape")

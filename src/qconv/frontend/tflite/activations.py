@@ -8,9 +8,8 @@ from qconv.arithmetic import fixed_point
 from qconv.arithmetic.activation import ACTIVATIONS, activation_bounds
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE, SHORT
-from qconv.arithmetic.types import Array
 from qconv.arithmetic.rounding import shift_right
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT16, INT32, INT64, Array, type_range
 from qconv.errors import InvalidValueError
 from qconv.frontend.tflite.step import QUANTIZED_TYPES, Step, lowers, quantization_of
 from qconv.frontend.tflite.tables import (
@@ -26,11 +25,6 @@ from qconv.frontend.tflite.tables import (
 from qconv.graph.ops.base import expect_dtype
 from qconv.graph.ops.general import Ufunc
 from qconv.graph.ops.tflite_only import FloatActivation
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT16
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import INT64
 from qconv.reference import run_op
 
 _EXACT_FUNCTIONS = {

@@ -9,23 +9,14 @@ import numpy as np
 
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE, SINGLE, Rescale
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array, type_range
 from qconv.frontend.tflite.step import QUANTIZED_TYPES, UNSCALED, Step, lowers, quantization_of
 from qconv.frontend.tflite.tables import all_values
 from qconv.graph.ops.base import Op, expect_dtype
 from qconv.graph.ops.elementwise import Mul, RescaledAdd, WeightedAdd
 from qconv.graph.ops.general import Ufunc
 from qconv.graph.ops.tflite_only import Divide, PRelu, Requantize, Tailed
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT8
-from qconv.arithmetic.types import INT16
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import INT64
-from qconv.arithmetic.types import UINT8
-from qconv.graph.tensor import Quantization
-from qconv.graph.tensor import Shape
+from qconv.graph.tensor import Quantization, Shape
 from qconv.reference import run_op
 
 _PLAIN_TYPES = (FLOAT32, INT32, INT64)

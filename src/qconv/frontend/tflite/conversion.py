@@ -1,13 +1,12 @@
 """Changes of type and of scale."""
 
 from qconv.arithmetic.rescale import DOUBLE
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32
 from qconv.errors import InvalidValueError
 from qconv.frontend.tflite.step import Step, body_and_tail, lowers, quantization_of
 from qconv.frontend.tflite.tables import centered_values, finish_table, scale_ratio, times_q8
 from qconv.graph.ops.elementwise import Dequantize, Lookup, Quantize
 from qconv.graph.ops.general import Cast
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import FLOAT32
 
 
 @lowers("QUANTIZE")

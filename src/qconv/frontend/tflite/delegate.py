@@ -8,14 +8,10 @@ from collections.abc import Callable
 import numpy as np
 
 from qconv.arithmetic.profile import Profile
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, INT32, UINT8
 from qconv.frontend.tflite.step import Step, quantization_of
 from qconv.frontend.tflite.tables import scale_ratio
 from qconv.graph.source import SourceTensor
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT8
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import UINT8
 from qconv.graph.tensor import Tensor
 
 _MOST_AXES = 6

@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import INT64, Array
 from qconv.errors import InvalidValueError, UnsupportedError
 from qconv.frontend.tflite.step import Step, axis_index, lowers
 from qconv.graph.ops.general import Gather
 from qconv.graph.ops.movement import Reshape, Slice
 from qconv.graph.ops.tflite_only import GatherNd
-from qconv.arithmetic.types import INT64
-from qconv.graph.tensor import Shape
-from qconv.graph.tensor import Tensor
+from qconv.graph.tensor import Shape, Tensor
 
 
 def finish_picking(step: Step, x: Tensor, picks: dict[int, Array]) -> None:

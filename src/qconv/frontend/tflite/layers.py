@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from qconv.arithmetic.rescale import Rescale
-from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import BYTE_TYPES, INT8, INT16, INT32, INT64, UINT8, Array
 from qconv.errors import InvalidValueError, UnsupportedError
 from qconv.frontend.conv import LayerKind, quantized_conv
 from qconv.frontend.tflite.step import Step, body_and_tail, lowers, quantization_of
@@ -14,12 +14,6 @@ from qconv.graph.ops.base import Op, expect_dtype
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.ops.movement import Reshape, Transpose
 from qconv.graph.ops.tflite_only import BatchMatMul, Tailed
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import INT8
-from qconv.arithmetic.types import INT16
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import INT64
-from qconv.arithmetic.types import UINT8
 from qconv.graph.tensor import Tensor
 from qconv.graph.window import Window
 

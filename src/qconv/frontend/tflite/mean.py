@@ -7,20 +7,14 @@ import numpy as np
 
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE, FLOAT, Rescale
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.rounding import round_float
-from qconv.arithmetic.rounding import saturate
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.rounding import round_float, saturate
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT32, INT64, Array, type_range
 from qconv.frontend.tflite.reduction import plain_reduce, reduced_axes
 from qconv.frontend.tflite.step import QUANTIZED_TYPES, Step, lowers, quantization_of
 from qconv.frontend.tflite.tables import scale_ratio
 from qconv.graph.ops.elementwise import Quantize
 from qconv.graph.ops.general import Cast, Reduce, Ufunc
 from qconv.graph.ops.reduction import Sum
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import INT64
 from qconv.graph.tensor import Quantization
 
 _MOST_CHECKED_SUMS = 2**18

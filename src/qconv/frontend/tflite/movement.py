@@ -6,17 +6,14 @@ from itertools import accumulate
 import numpy as np
 
 from qconv.arithmetic.rounding import round_float, saturate
+from qconv.arithmetic.types import INT32, INT64, UINT8
 from qconv.errors import InvalidValueError, UnsupportedError
 from qconv.frontend.tflite.step import Step, axis_index, lowers, quantization_of, same_quantization
 from qconv.frontend.tflite.tables import all_values
 from qconv.graph.ops.base import expect_dtype
 from qconv.graph.ops.elementwise import Lookup
 from qconv.graph.ops.movement import Concat, Pad, Reshape, Slice, Transpose
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import INT64
-from qconv.arithmetic.types import UINT8
-from qconv.graph.tensor import Shape
-from qconv.graph.tensor import Tensor
+from qconv.graph.tensor import Shape, Tensor
 
 
 @lowers("RESHAPE")

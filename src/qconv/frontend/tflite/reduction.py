@@ -6,15 +6,13 @@ from typing import Literal
 
 import numpy as np
 
+from qconv.arithmetic.types import FLOAT32, INT32, INT64
 from qconv.errors import UnsupportedError
 from qconv.frontend.tflite.step import Step, axis_index, lowers, quantization_of, same_quantization
 from qconv.graph.ops.base import expect_dtype
 from qconv.graph.ops.general import ArgMax, Reduce, Ufunc
 from qconv.graph.ops.reduction import AveragePool, MaxPool
 from qconv.graph.ops.tflite_only import FloatActivation, L2Normalization, PlainAveragePool
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import INT64
 from qconv.graph.tensor import Shape
 from qconv.graph.window import Window
 

@@ -2,17 +2,13 @@
 
 import numpy as np
 
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.rounding import round_float
-from qconv.arithmetic.rounding import shift_right
+from qconv.arithmetic.rounding import round_float, shift_right
+from qconv.arithmetic.types import FLOAT32, INT64, UINT8, Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.tflite.indexing import finish_picking
 from qconv.frontend.tflite.step import QUANTIZED_TYPES, Step, lowers
 from qconv.graph.ops.base import Op, expect_dtype
 from qconv.graph.ops.tflite_only import FixedPointBilinear, FloatBilinear, Neighbours
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT64
-from qconv.arithmetic.types import UINT8
 
 _HALF = np.float32(0.5)
 

@@ -7,9 +7,8 @@ import numpy as np
 from qconv.arithmetic import fixed_point
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE, split_multipliers
-from qconv.arithmetic.types import Array
 from qconv.arithmetic.rounding import shift_right
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import FLOAT32, INT8, INT16, INT32, INT64, Array, type_range
 from qconv.frontend.tflite.step import Step, lowers, quantization_of
 from qconv.frontend.tflite.tables import (
     centered_values,
@@ -19,11 +18,6 @@ from qconv.frontend.tflite.tables import (
     real_values,
 )
 from qconv.graph.ops.tflite_only import FloatActivation
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT8
-from qconv.arithmetic.types import INT16
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import INT64
 from qconv.reference import run_op
 
 # The knots of the runtimes' int16 logistic that lie one above the rounded curve, to centre the error of their chords.

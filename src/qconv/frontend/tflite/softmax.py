@@ -9,21 +9,14 @@ import numpy as np
 from qconv.arithmetic import fixed_point
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE
-from qconv.arithmetic.types import INT32_MAX
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.rounding import round_float
-from qconv.arithmetic.rounding import saturate
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.rounding import round_float, saturate
+from qconv.arithmetic.types import FLOAT32, INT16, INT32, INT32_MAX, INT64, Array, type_range
 from qconv.errors import InvalidValueError
 from qconv.frontend.tflite.step import Step, lowers, quantization_of
 from qconv.frontend.tflite.tables import exp32
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.reduction import FixedPointSoftmax, ReciprocalSoftmax
 from qconv.graph.ops.tflite_only import FixedPointLogSoftmax, FloatActivation, FloatLogSoftmax, Int16Softmax
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT16
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import INT64
 
 _TOO_FAR = -(2**31)
 

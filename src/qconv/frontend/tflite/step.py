@@ -10,20 +10,14 @@ from qconv.arithmetic.activation import ACTIVATIONS, activation_bounds
 from qconv.arithmetic.profile import Fidelity, Profile
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import SINGLE, Rescale
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
 from qconv.arithmetic.tflite_rules import TfliteRules
+from qconv.arithmetic.types import BYTE_TYPES, INT16, INT32, INT64, Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from qconv.frontend.builder import Builder
 from qconv.graph.ops.base import Op, expect_dtype
 from qconv.graph.ops.tflite_only import FloatActivation
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import INT16
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import INT64
-from qconv.graph.tensor import Quantization
-from qconv.graph.tensor import Tensor
+from qconv.graph.tensor import Quantization, Tensor
 from qconv.graph.window import Window
 
 QUANTIZED_TYPES = (*BYTE_TYPES, INT16)

@@ -2,11 +2,8 @@
 
 import numpy as np
 
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
-from qconv.arithmetic.rounding import round_float
-from qconv.arithmetic.rounding import saturate
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.rounding import round_float, saturate
+from qconv.arithmetic.types import Array, DType, type_range
 from qconv.frontend.tflite.step import Step, quantization_of
 from qconv.graph.ops.elementwise import Lookup
 

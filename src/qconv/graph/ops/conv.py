@@ -5,15 +5,10 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import type_range
+from qconv.arithmetic.types import BYTE_TYPES, INT16, INT32, Array, type_range
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import Op, Result, expect_dtype, join_layout, split_layout
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import INT16
-from qconv.arithmetic.types import INT32
-from qconv.graph.tensor import Shape
-from qconv.graph.tensor import Tensor
+from qconv.graph.tensor import Shape, Tensor
 from qconv.graph.window import Window
 
 PairOrder: TypeAlias = Literal["channel-fastest", "tap-fastest"]

@@ -3,17 +3,11 @@
 from dataclasses import dataclass
 
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
 from qconv.arithmetic.rounding import Rounding
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT16, INT32, Array, DType
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_axes, expect_dtype
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT16
-from qconv.arithmetic.types import INT32
-from qconv.graph.tensor import Quantization
-from qconv.graph.tensor import Tensor
+from qconv.graph.tensor import Quantization, Tensor
 
 
 class Elementwise(Op):

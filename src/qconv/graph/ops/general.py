@@ -6,12 +6,10 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from qconv.arithmetic.types import DType
+from qconv.arithmetic.types import INT32, INT64, DType
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_axes, expect_dtype
 from qconv.graph.ops.elementwise import Elementwise
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import INT64
 from qconv.graph.tensor import Tensor
 
 SumOrder: TypeAlias = Literal["numpy", "in-order", "four-lanes", "aligned-lanes"]

@@ -1,29 +1,16 @@
 """Operators that only ONNX files have: the float arithmetic that quantizers leave, and dynamic quantization."""
 
-from qconv.arithmetic.types import BOOL
-from qconv.arithmetic.types import FLOAT_TYPES
-
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
+from qconv.arithmetic.types import BOOL, BYTE_TYPES, FLOAT_TYPES, INT32, INT64, Array, DType
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_axes, expect_dtype
 from qconv.graph.ops.elementwise import Elementwise
 from qconv.graph.ops.general import Reduce
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import INT64
-from qconv.graph.tensor import Quantization
-from qconv.graph.tensor import Shape
-from qconv.graph.tensor import Tensor
+from qconv.graph.tensor import Quantization, Shape, Tensor
 from qconv.graph.window import Window
-
 
 CurveName: TypeAlias = Literal["erf", "logistic", "rational-logistic", "rational-tanh"]
 

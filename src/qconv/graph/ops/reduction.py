@@ -3,15 +3,10 @@
 from dataclasses import dataclass
 
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import Array
-from qconv.arithmetic.types import DType
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT16, Array, DType
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import Op, Result, expect_axes, expect_dtype, join_layout, split_layout
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT16
-from qconv.graph.tensor import Quantization
-from qconv.graph.tensor import Tensor
+from qconv.graph.tensor import Quantization, Tensor
 from qconv.graph.window import Window
 
 

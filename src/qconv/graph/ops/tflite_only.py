@@ -4,16 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import Array
 from qconv.arithmetic.rounding import Rounding
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT16, INT32, INT64, Array
 from qconv.errors import InvalidValueError
 from qconv.graph.ops.base import Op, Result, broadcast_shape, expect_dtype
 from qconv.graph.ops.elementwise import Elementwise
-from qconv.arithmetic.types import BYTE_TYPES
-from qconv.arithmetic.types import FLOAT32
-from qconv.arithmetic.types import INT16
-from qconv.arithmetic.types import INT32
-from qconv.arithmetic.types import INT64
 from qconv.graph.tensor import Tensor
 from qconv.graph.window import Window
 
