@@ -7,6 +7,7 @@ import pytest
 import qconv
 from benchmarks.networks import NETWORKS, quantized_network, sample_images
 from qconv.api.model import session_of
+from tests.cli.support import json_of
 from tests.support.onnx_oracles import (
     EXACT_UINT8,
     FUSE_INT8,
@@ -67,13 +68,16 @@ def test_the_avx2_profile_equals_the_runtime_at_its_defaults(network, name, form
 
 @pytest.mark.parametrize("name", ["mobilenet_v2", "squeezenet"])
 def test_a_qdq_classifier_lowers_to_integer_operators_under_the_files_names(network, name):
-    model = qconv.load(network(name, "qdq", "uint8"), engine="reference")
-    graph = session_of(model).declared_graph()
+    path = network(name, "qdq", "uint8")
+    model, report = qconv.load(path, engine="reference"), json_of("inspect", path, "--engine", "reference")
     assert [name for name, x in model.trace(IMAGES[:1]).items() if x.dtype.kind == "f"] == ["image", "logits"]
-    assert not {type(node.op).__module__.rpartition(".")[2] for node in graph.nodes} & {"general", "onnx_only"}
-    assert {node.fidelity for node in graph.nodes} == {"verified"}
-    assert {node.kind for node in graph.nodes if type(node.op).__name__ == "Conv"} <= {"Conv", "Gemm"}
-    assert not graph.remarks
+    # The report also lists the layers whose results the file has no name for.
+    layers = report["layers"]
+    assert [layer["tensor"] for layer in layers if np.dtype(layer["dtype"]).kind == "f"] == ["logits"]
+    weighted = [node.op_type for node in onnx.load(path).graph.node if node.op_type in ("Conv", "Gemm")]
+    assert sorted(layer["operator"] for layer in layers if layer["macs"] and layer["rule"]) == sorted(weighted)
+    assert {layer["fidelity"] for layer in layers} == {"verified"}
+    assert not session_of(model).declared_graph().remarks
 
 
 def test_int8_groups_get_a_remark_that_names_the_session_option(network):
