@@ -2,7 +2,6 @@
 
 from itertools import cycle
 
-import numpy as np
 import pytest
 
 import qconv
@@ -12,7 +11,7 @@ from qconv.codegen.isa import ISAS
 from qconv.compiler.planner import make_plan
 from qconv.compiler.steps import KernelStep
 from tests.support.engines import assert_engines_agree, guarded_allocator, target
-from tests.support.real_models import FOLDER, photo_input, real_file
+from tests.support.real_models import FOLDER, real_file, sample_inputs
 from tests.support.sweeps import case
 
 MODELS = sorted(path.name for suffix in ("tflite", "onnx") for path in FOLDER.glob(f"*.{suffix}"))
@@ -30,14 +29,9 @@ CHECKED_IN_CI = list(zip(cycle(SMALL), ISAS))
 
 
 def lowered(name):
-    model, published = qconv.load(real_file(name)), (FOLDER / name).with_suffix(".io.npz")
-    if published.exists():
-        with np.load(published) as pair:
-            inputs = [pair[f"input{index}"] for index in range(len(model.inputs))]
-    else:
-        inputs = [photo_input(info) for info in model.inputs]
+    model = qconv.load(path := real_file(name))
     session = session_of(model)
-    feeds = fit(session.source, inputs)
+    feeds = fit(session.source, sample_inputs(path, model))
     graph, by_name = session.graph(feeds), dict(zip(session.source.inputs, feeds.arrays, strict=True))
     return graph, [by_name[name] for name in graph.inputs]
 

@@ -1,6 +1,7 @@
 """Published models and photos, which are too large or not ours to ship. Tests that need them skip without them."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +9,31 @@ import pytest
 from PIL import Image
 
 FOLDER = Path(os.environ.get("QCONV_TEST_MODELS", Path(__file__).parents[3] / "shared" / "models"))
+CORPUS = FOLDER.parent / "corpus"
 
 
 def real_file(name):
     if not (FOLDER / name).exists():
         pytest.skip(f"{name} is not available: set QCONV_TEST_MODELS to a folder that holds it")
     return FOLDER / name
+
+
+def corpus_file(name):
+    if not (CORPUS / name).exists():
+        pytest.skip(f"{name} is not available: it belongs in a folder named corpus, beside QCONV_TEST_MODELS")
+    return CORPUS / name
+
+
+def sample_inputs(path, model, open_size=1):
+    """The inputs published with the model, or else photos. Open sizes but the first become `open_size`."""
+    if (published := path.with_suffix(".io.npz")).exists():
+        with np.load(published) as pair:
+            return [pair[f"input{index}"] for index in range(len(model.inputs))]
+
+    def settled(shape):
+        return tuple(size if isinstance(size, int) else open_size if axis else 1 for axis, size in enumerate(shape))
+
+    return [photo_input(replace(info, shape=settled(info.shape))) for info in model.inputs]
 
 
 def photo_input(info, photo="cat"):
