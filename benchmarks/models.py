@@ -70,8 +70,8 @@ def measure_tflite(path, rounds):
 def arena_overhead(name, folder):
     """The arena's size over the most bytes that are alive at once."""
     session = session_of(qconv.load(quantized_network(name, folder)))
-    plan = session.executable(fit(session.source, sample_images(1, 224)), "native").plan
-    return plan.arena_bytes / plan.live_bytes
+    artifact = session.executable(fit(session.source, sample_images(1, 224)), "native").artifact
+    return artifact.arena_bytes / artifact.live_bytes
 
 
 def scaling(name, folder, rounds):

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+from qconv.codegen import llvm
 from qconv.codegen.isa import chosen_isa
 from qconv.codegen.vector import I32
+from qconv.compiler.routines import host_machine
 from qconv.kernels.base import Kernel, Routine, Target
-from qconv.runtime.memory import table
-from qconv.runtime.routines import SIGNATURE, load_routines
+from qconv.memory import table
+from qconv.runtime.workspace import SIGNATURE
 
 _SUMS, _ROUNDS = 12, 100_000
 
@@ -35,7 +37,8 @@ def peak_loop():
     """A call to time, and the multiply-adds that it makes."""
     isa = chosen_isa()
     routine = Routine(_Peak(), Target(isa.name))
-    library, addresses = load_routines((routine,))
-    function, memory = SIGNATURE(addresses[routine]), table([0] * 64)
+    machine = host_machine(routine.target)
+    library = llvm.Library([llvm.compile_object(routine.text("peak"), machine)], ["peak"], machine)
+    function, memory = SIGNATURE(library.addresses["peak"]), table([0] * 64)
     macs = _ROUNDS * _SUMS * isa.lanes * _fastest_dot(isa).depth
     return lambda _keep=library: function(memory, _ROUNDS), macs

@@ -11,10 +11,10 @@ from qconv.codegen import llvm
 from qconv.codegen.isa import ISAS
 from qconv.codegen.vector import I32, Function
 from qconv.compiler import planner
+from qconv.compiler.assembly import Assembly, compile_graph
 from qconv.graph.limits import Limits
 from qconv.kernels.base import Target
 from qconv.runtime.native_executable import NativeExecutable
-from qconv.runtime.program import Program
 from tests.support.layers import FAMILIES, layer
 from tests.support.random_graphs import random_graph
 
@@ -30,8 +30,8 @@ DOTS = {
 
 def listings(isa, graphs):
     machine = llvm.Machine(f"{ISAS[isa].architecture or 'x86_64'}-unknown-linux-gnu", ISAS[isa].features)
-    programs = (Program(planner.make_plan(graph, graph.outputs, ISAS[isa], 1), Target(isa)) for graph in graphs)
-    routines = dict.fromkeys(routine for program in programs for routine in program.routines)
+    plans = (planner.make_plan(graph, graph.outputs, ISAS[isa], 1) for graph in graphs)
+    routines = dict.fromkeys(routine for plan in plans for routine in Assembly(plan, Target(isa), 1).routines)
     return [(routine.kernel.describe(), llvm.compile_assembly(routine.text("k"), machine)) for routine in routines]
 
 
@@ -78,5 +78,6 @@ def test_the_checked_build_catches_a_kernel_that_overruns(monkeypatch):
         return replace(dense_step(*arguments), scratch_bytes=64)
 
     monkeypatch.setattr(planner, "dense_step", with_too_little_scratch)
+    artifact = compile_graph(graph, graph.outputs, Target("generic", checked=True), 1, Limits())
     with pytest.raises(RuntimeError, match="outside its buffer"):
-        NativeExecutable(graph, graph.outputs, Target("generic", checked=True), 1, Limits()).run(inputs)
+        NativeExecutable(artifact, None).run(inputs)

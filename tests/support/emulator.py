@@ -17,9 +17,10 @@ import numpy as np
 import pytest
 
 from qconv.codegen import llvm
-from qconv.kernels.base import aligned
+from qconv.compiler import routines
+from qconv.compiler.artifact import Job
+from qconv.memory import aligned
 from qconv.runtime import native_executable, workers
-from qconv.runtime.driver import Job
 
 CPUS = {"generic": "cortex-a53", "neon": "cortex-a53", "neon-dot": "neoverse-n1", "neon-i8mm": "max"}
 """The oldest CPU that has each instruction set, so that a stray newer instruction fails."""
@@ -37,13 +38,12 @@ def emulated(folder, cpu):
         allocate = _shared_memory(shared)
         stack.callback(shared.unlink)
 
-        class EmulatedCode:
-            def __init__(self, program):
-                command = [_QEMU, "-cpu", cpu, _link(program, folder), shared]
+        class EmulatedFunctions:
+            def __init__(self, artifact):
+                command = [_QEMU, "-cpu", cpu, _link(artifact, folder), shared]
                 pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": folder}
                 self.process = stack.enter_context(subprocess.Popen(command, **pipes))
-                addresses = dict(zip(program.routines, map(int, self.process.stdout.readline().split()), strict=True))
-                self.addresses = {step: addresses[call.routine] for step, call in program.calls.items()}
+                self.addresses = list(map(int, self.process.stdout.readline().split()))
 
             def drive(self, job, worker):
                 print(job, offered.pop() if offered else 0, file=self.process.stdin, flush=True)
@@ -51,7 +51,8 @@ def emulated(folder, cpu):
                     raise ChildProcessError(f"the emulator ended with status {self.process.wait()}")
 
         offered = []
-        stack.enter_context(mock.patch.object(native_executable, "Code", EmulatedCode))
+        stack.enter_context(mock.patch.object(routines, "host_machine", _arm_machine))
+        stack.enter_context(mock.patch.object(native_executable, "Functions", EmulatedFunctions))
         stack.enter_context(mock.patch.object(workers, "offer", lambda job, count: offered.append(count)))
         yield allocate
 
@@ -75,11 +76,14 @@ def _shared_memory(path):
     return allocate
 
 
-def _link(program, folder):
-    machine = llvm.Machine("aarch64-unknown-linux-gnu", program.target.isa.features)
-    names = [f"routine{index}" for index in range(len(program.routines))]
-    for name, routine in zip(names, program.routines, strict=True):
-        (folder / f"{name}.o").write_bytes(llvm.compile_object(routine.text(name), machine))
+def _arm_machine(target):
+    return llvm.Machine("aarch64-unknown-linux-gnu", target.isa.features)
+
+
+def _link(artifact, folder):
+    names = artifact.symbols
+    for name, code in zip(names, artifact.objects, strict=True):
+        (folder / f"{name}.o").write_bytes(code)
     settings = {"ROUTINES": ",".join(names), "ADDRESS": _ADDRESS, "SIZE": _SIZE, "YIELD": int(Job.YIELD)}
     command = [_COMPILER, "-static", "-pthread", *(f"-D{name}={value}" for name, value in settings.items())]
     sources = [Path(__file__).with_name("emulator_main.c"), *(f"{name}.o" for name in names)]

@@ -6,11 +6,12 @@ from unittest import mock
 
 import numpy as np
 
+from qconv import memory
 from qconv.codegen.isa import ISAS, runs_here
+from qconv.compiler.assembly import compile_graph
 from qconv.graph.limits import Limits
 from qconv.kernels.base import Target
 from qconv.reference import run_graph
-from qconv.runtime import memory
 from qconv.runtime.native_executable import NativeExecutable
 
 NATIVE_ISAS = [name for name, isa in ISAS.items() if runs_here(isa)]
@@ -48,7 +49,8 @@ def run_native(graph, inputs, target, threads, allocate):
     for placed, x in zip(externals, inputs, strict=False):
         placed[...] = x
     with mock.patch.object(memory, "allocate", allocate):
-        NativeExecutable(graph, graph.outputs, target, threads, Limits()).run_in_place(externals)
+        artifact = compile_graph(graph, graph.outputs, target, threads, Limits())
+        assert NativeExecutable(artifact, None).run_in_place(externals), "a kernel refused its data"
     for placed, x in zip(externals, inputs, strict=False):
         assert placed.tobytes() == x.tobytes(), "an input was changed"
     return externals[len(inputs) :]

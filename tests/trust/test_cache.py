@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import qconv
+from qconv import cache
 from qconv.codegen import llvm
-from qconv.runtime import cache, routines
+from qconv.compiler import routines
 from tests.support.processes import chain, finish, run, start
 
 CONTENT, X = chain(1), np.arange(128, dtype=np.int8).reshape(1, 4, 4, 8)
@@ -27,7 +28,7 @@ def compilations(folder, monkeypatch):
     monkeypatch.setattr(llvm, "compile_object", lambda *arguments: compiled.append(1) or compile_object(*arguments))
 
     def count():
-        routines.load_routines.cache_clear()
+        routines.compile_routines.cache_clear()
         compiled.clear()
         model = qconv.load(CONTENT)
         np.testing.assert_array_equal(model.run(X)[0], model.run(X, engine="reference")[0])
@@ -84,18 +85,18 @@ def test_the_size_is_capped_and_other_files_are_left(compilations, folder, monke
     for name in ("old.kernel", "notes.txt"):
         (folder / name).write_bytes(bytes(2**20))
         os.utime(folder / name, (0, 0))
-    monkeypatch.setattr(cache, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(cache.KERNELS, "most_bytes", 2**20)
     assert (compilations(), compilations()) == (2, 0)
     assert [(folder / name).exists() for name in ("old.kernel", "notes.txt")] == [False, True]
 
 
 def test_two_processes_at_once(folder):
     script = """
-        from qconv.runtime.cache import KernelCache
+        from qconv.cache import KERNELS
         check(qconv.load(content))
         for turn in range(300):
-            KernelCache().put("contested", bytes([turn % 2]) * 50_000)
-            assert KernelCache().get("contested") in (bytes(50_000), b"\\1" * 50_000)
+            KERNELS.put("contested", [bytes([turn % 2]) * 50_000])
+            assert KERNELS.get("contested")[0].tobytes() in (bytes(50_000), b"\\1" * 50_000)
     """
     for process in [start(script), start(script)]:
         finish(process)

@@ -99,15 +99,15 @@ def test_fork_after_load_and_during_a_compilation(tmp_path):
 def test_ctrl_c_stops_a_long_batch_and_leaves_the_model_usable():
     process = start("""
         import signal
-        from qconv.runtime.workspace import Stretch
+        from qconv.runtime.workspace import Launch
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
-        model, done, run = qconv.load(content, threads=2), [], Stretch.run
+        model, done, run = qconv.load(content, threads=2), [], Launch.run
         def counted(self, first=0, samples=1):
             if first == 0 and samples > 1:
                 print("running", flush=True)
             done.append(samples)
             run(self, first, samples)
-        Stretch.run = counted
+        Launch.run = counted
         try:
             model.run(np.zeros((8000, 48, 48, 48), np.int8))
         except KeyboardInterrupt:
@@ -148,11 +148,11 @@ def test_idle_workers_sleep():
 @linux_only
 def test_a_thousand_loads_do_not_grow():
     run("""
-        from qconv.runtime import routines
+        from qconv.runtime import workspace
         small = chain(1)
         def sizes(loads):
             for _ in range(loads):
-                routines.load_routines.cache_clear()
+                workspace.load_library.cache_clear()
                 qconv.load(small, threads=3).run(x[:, :4, :4, :8].repeat(3, axis=0))
             return int(open("/proc/self/statm").read().split()[1]) * 4096, len(os.listdir("/proc/self/task"))
         (memory, threads), (later_memory, later_threads) = sizes(100), sizes(1000)

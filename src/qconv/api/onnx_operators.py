@@ -10,19 +10,17 @@ from numpy.typing import ArrayLike
 from qconv.api import arguments
 from qconv.api.options import Engine, checked_engine, thread_count
 from qconv.api.recent import Recent
-from qconv.api.single_node import single_node_graph
+from qconv.api.single_node import prepare_node, scratch_bytes, single_node_graph
 from qconv.arithmetic.catalog import profile
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import BYTE_TYPES, INT8, INT32, UINT8, Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.frontend.conv import integer_conv, quantized_conv
-from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph
 from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.conv import Conv
 from qconv.graph.tensor import Quantization, Shape
 from qconv.graph.window import Window
-from qconv.runtime.executable import prepare, scratch_bytes
 
 Sizes: TypeAlias = Sequence[int] | None
 Layout: TypeAlias = Literal["NCHW", "NHWC"]
@@ -126,7 +124,7 @@ class _PreparedConv:
         return self.__dict__ | {"_runs": Recent()}
 
     def _prepare(self, shape: Shape, dtype: DType) -> Callable[[Sequence[Array]], list[Array]]:
-        executable = prepare(self._graph(shape, dtype), ("y",), self._engine, self._threads, Limits())
+        executable = prepare_node(self._graph(shape, dtype), self._engine, self._threads)
         return self._runs.remember((shape, dtype), executable.run)
 
     def _graph(self, shape: Shape, dtype: DType) -> Graph:

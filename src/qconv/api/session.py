@@ -18,7 +18,8 @@ from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph
 from qconv.graph.source import SourceGraph
 from qconv.graph.tensor import Shape, Tensor
-from qconv.runtime.executable import Executable, prepare
+from qconv.runtime.executable import Executable
+from qconv.runtime.prepare import prepare
 
 
 @dataclass
@@ -101,9 +102,9 @@ class Session:
 
     def _prepared(self, lowered: _Lowered, engine: Engine, traced: bool) -> Executable:
         if (engine, traced) not in lowered.executables:
-            wanted = _wanted(lowered.graph, traced)
+            graph, wanted = lowered.graph, _wanted(lowered.graph, traced)
             lowered.executables[engine, traced] = prepare(
-                lowered.graph, wanted, engine, self._thread_count, self.limits
+                lambda: (graph, wanted), engine, self._thread_count, self.limits
             )
         return lowered.executables[engine, traced]
 

@@ -1,10 +1,15 @@
 """A single operator as a graph of one node, which takes the same road as a model."""
 
 from qconv.arithmetic.types import DType
+from qconv.codegen.isa import chosen_isa
+from qconv.compiler.assembly import plan_for
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.base import Op
 from qconv.graph.tensor import Shape, Tensor
+from qconv.kernels.base import Target
+from qconv.runtime.executable import Executable
+from qconv.runtime.prepare import prepare
 
 
 def single_node_graph(op: Op, shape: Shape, dtype: DType) -> Graph:
@@ -13,3 +18,12 @@ def single_node_graph(op: Op, shape: Shape, dtype: DType) -> Graph:
     for tensor in (x, y):
         Limits().check_tensor(tensor.name, tensor.shape, tensor.dtype.itemsize)
     return Graph({"x": x, "y": y}, (Node(op, ("x",), "y"),), ("x",), ("y",))
+
+
+def prepare_node(graph: Graph, engine: str, threads: int) -> Executable:
+    return prepare(lambda: (graph, graph.outputs), engine, threads, Limits())
+
+
+def scratch_bytes(graph: Graph, threads: int) -> int:
+    plan, threads = plan_for(graph, graph.outputs, Target(chosen_isa().name), threads)
+    return plan.arena_bytes + threads * plan.scratch_bytes

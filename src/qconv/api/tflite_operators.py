@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from qconv.api import arguments
 from qconv.api.options import Engine, checked_engine, thread_count
-from qconv.api.single_node import single_node_graph
+from qconv.api.single_node import prepare_node, single_node_graph
 from qconv.arithmetic import catalog
 from qconv.arithmetic.activation import activation_bounds
 from qconv.arithmetic.profile import Profile
@@ -18,10 +18,8 @@ from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.types import BYTE_TYPES, INT16, INT32, INT64, Array, DType, type_range
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.frontend.conv import LayerKind, integer_conv, rescale_rule
-from qconv.graph.limits import Limits
 from qconv.graph.ops.conv import Conv
 from qconv.graph.window import Window
-from qconv.runtime.executable import prepare
 
 _ACTIVATION_TYPES = (*BYTE_TYPES, INT16)
 
@@ -214,7 +212,7 @@ def _run(
         wide=wide,
     )
     graph = single_node_graph(integer_conv(p.profile, op, x.dtype), x.shape, x.dtype)
-    return prepare(graph, ("y",), checked_engine(engine), thread_count(threads), Limits()).run((x,))[0]
+    return prepare_node(graph, checked_engine(engine), thread_count(threads)).run((x,))[0]
 
 
 def _requantizer(p: ConvParams, rule: Rescale, dtype: DType, channels: int) -> Requantizer:

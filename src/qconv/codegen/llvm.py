@@ -8,14 +8,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import llvmlite
-
 # LLVM runs one call at a time anyway. Holding this over a fork keeps the child from inheriting LLVM's own lock.
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
-
-VERSION: str = llvmlite.__version__
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ from numpy.typing import DTypeLike
 from qconv.arithmetic.types import Array
 from qconv.codegen.isa import ISAS, Isa
 from qconv.codegen.vector import I64, U8, Element, Function, Index, Pointer, Value, element_of, minimum
+from qconv.memory import ALIGNMENT as ALIGNMENT
+from qconv.memory import aligned as aligned
 
 Constants: TypeAlias = dict[str, Array]
-ALIGNMENT = 64
 
 
 class Kernel(ABC):
@@ -47,10 +48,6 @@ class Placement(NamedTuple):
     element: Element
     offset: int
     nbytes: int
-
-
-def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
 def uniform(numbers: Sequence[float], dtype: DTypeLike) -> Array:

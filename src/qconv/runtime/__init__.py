@@ -1,1 +1,1 @@
-"""Runs a lowered graph: arena, step table and worker threads."""
+"""Runs a compiled model: its memory, its tables and the worker threads."""

@@ -1,4 +1,4 @@
-"""The native loop that runs a stretch of steps, on the calling thread and on any workers that join it.
+"""The native loop that runs a model's steps, on the calling thread and on any workers that join it.
 
 Work is handed out as tickets from one counter. A ticket is a whole sample if there are enough to go round, and
 otherwise one task of one step, which waits until every ticket of the earlier steps is done. Nobody waits for a
@@ -9,55 +9,12 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from qconv.codegen.vector import I64, U8, Function, Index, Pointer, Value, select
+from qconv.compiler.artifact import Job, SlotRow, StepRow, TicketRow
 from qconv.kernels.base import Emitter, Kernel
 
 MOST_OPERANDS = 32
 _SPINS_PER_YIELD = 256
 _LINGERING_SPINS = 8192
-
-
-class Job(IntEnum):
-    """Places in the table that the driver is called with. The two counters have a cache line each."""
-
-    TICKETS_LEFT = 0
-    TICKETS_DONE = 8
-    TICKETS = 16
-    BY_SAMPLE = 17
-    FIRST_SAMPLE = 18
-    STEPS = 19
-    STEP_COUNT = 20
-    TICKET_ROWS = 21
-    SLOTS = 22
-    YIELD = 23
-    TAKEN = 24
-    """A flag for each ticket row."""
-    THREADS = 25
-    SIZE = 32
-
-
-class StepRow(IntEnum):
-    FUNCTION = 0
-    OPERANDS = 1
-    """Pairs of a slot and a byte offset."""
-    OPERAND_COUNT = 2
-    TASKS = 3
-    SIZE = 4
-
-
-class TicketRow(IntEnum):
-    STEP = 0
-    FIRST_TASK = 1
-    END_TASK = 2
-    TICKETS_BEFORE_STEP = 3
-    TICKETS_IN_STEP = 4
-    SIZE = 5
-
-
-class SlotRow(IntEnum):
-    ADDRESS = 0
-    SAMPLE_STRIDE = 1
-    WORKER_STRIDE = 2
-    SIZE = 3
 
 
 def _field(row: Pointer, field: IntEnum) -> Value:

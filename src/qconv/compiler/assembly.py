@@ -1,0 +1,119 @@
+"""From a graph to an artifact: plans it, packs its constants, turns views into operands and compiles its routines."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from qconv import memory
+from qconv.arithmetic.types import Array
+from qconv.compiler import routines
+from qconv.compiler.artifact import ARENA, CONSTANTS, FAULT, FIRST_PORT, REFUSAL, SCRATCH, Artifact, CompiledStep, ports
+from qconv.compiler.driver import Driver
+from qconv.compiler.planner import make_plan
+from qconv.compiler.steps import KernelStep, Plan
+from qconv.compiler.tiling import task_count
+from qconv.compiler.views import View
+from qconv.graph.limits import Limits
+from qconv.graph.lowered import Graph
+from qconv.kernels.base import Routine, Target, place
+
+_WORK_WORTH_WAKING = 400_000
+
+
+def plan_for(graph: Graph, wanted: Sequence[str], target: Target, threads: int) -> tuple[Plan, int]:
+    """The plan, and the threads that one sample is worth."""
+    plan = make_plan(graph, wanted, target.isa, threads)
+    if threads > 1 and plan.work < _WORK_WORTH_WAKING:
+        return make_plan(graph, wanted, target.isa, 1), 1
+    return plan, threads
+
+
+def compile_graph(graph: Graph, wanted: Sequence[str], target: Target, threads: int, limits: Limits) -> Artifact:
+    plan, sample_threads = plan_for(graph, wanted, target, threads)
+    if not all(isinstance(step, KernelStep) for step in plan.steps):
+        raise NotImplementedError("a step has no kernel")
+    limits.check("arena_bytes", plan.arena_bytes + sample_threads * plan.scratch_bytes, "bytes of working memory")
+    assembly, machine = Assembly(plan, target, sample_threads), routines.host_machine(target)
+    objects = routines.compile_routines(tuple(assembly.routines), machine)
+    return Artifact(
+        constants=assembly.take_constants(),
+        objects=tuple(objects.values()),
+        inputs=ports(graph, graph.inputs),
+        outputs=ports(graph, wanted),
+        steps=assembly.steps,
+        symbols=list(objects),
+        isa=target.isa_name,
+        triple=machine.triple,
+        features=list(machine.features),
+        arena_bytes=plan.arena_bytes,
+        live_bytes=plan.live_bytes,
+        scratch_bytes=memory.aligned(plan.scratch_bytes),
+        sample_threads=sample_threads,
+        stack_threads=min(threads, limits.arena_bytes // max(plan.arena_bytes + plan.scratch_bytes, 1)),
+        work=plan.work,
+        has_flags=target.checked or any("refusal" in routine.buffers for routine in assembly.routines),
+    )
+
+
+class Assembly:
+    """A plan's step table, its distinct routines and its packed constants."""
+
+    def __init__(self, plan: Plan, target: Target, threads: int) -> None:
+        self._plan, self._target, self._threads = plan, target, threads
+        self._packed: list[tuple[int, Array]] = []
+        self._constant_bytes = 0
+        self._constant_offsets = {
+            index: self._keep([buffer.data]) for index, buffer in enumerate(plan.buffers) if buffer.data is not None
+        }
+        self.routines = {Routine(Driver(), replace(target, checked=False)): 0}
+        self.steps = tuple(self._compiled(step) for step in plan.steps if isinstance(step, KernelStep))
+
+    def take_constants(self) -> Array:
+        """All of them in one block. Each is let go once it is copied, so that they do not exist twice."""
+        block = memory.allocate_constants(self._constant_bytes)
+        while self._packed:
+            offset, array = self._packed.pop()
+            np.ndarray(array.shape, array.dtype, block, offset)[...] = array
+            # The block goes to disk, so its gaps must not hold what was in memory before.
+            block[offset + array.nbytes : offset + memory.aligned(array.nbytes)] = 0
+        return block
+
+    def _compiled(self, step: KernelStep) -> CompiledStep:
+        constants, checked = step.pack(), self._target.checked
+        # Each buffer's slot, and the offsets of its first element and of its two bounds.
+        buffers = {name: self._locate(view) for name, view in step.views.items()}
+        buffers["scratch"] = (SCRATCH, 0, 0, step.scratch_bytes)
+        if step.may_refuse:
+            buffers["refusal"] = (REFUSAL, 0, 0, 8)
+        operands = [(CONSTANTS, self._keep(list(constants.values()))), *(buffer[:2] for buffer in buffers.values())]
+        if checked:
+            operands += [*((slot, bound) for slot, _, *bounds in buffers.values() for bound in bounds), (FAULT, 0)]
+        routine = Routine(step.kernel, self._target, tuple(buffers), place(constants, checked))
+        return CompiledStep(
+            routine=self.routines.setdefault(routine, len(self.routines)),
+            operands=[number for operand in operands for number in operand],
+            tasks=step.tasks,
+            tickets=min(step.tasks, task_count(step.work, self._threads, per_thread=4)),
+            kernel=step.kernel.describe(),
+            nodes=list(step.nodes),
+        )
+
+    def _locate(self, view: View) -> tuple[int, int, int, int]:
+        match self._plan.buffers[view.buffer].kind:
+            case "arena":
+                slot, start = ARENA, self._plan.arena_offsets[view.buffer]
+            case "constant":
+                slot, start = CONSTANTS, self._constant_offsets[view.buffer]
+            case _:
+                slot, start = FIRST_PORT + view.buffer, 0
+        low, high = view.byte_range
+        return slot, start + view.offset * view.dtype.itemsize, start + low, start + high
+
+    def _keep(self, arrays: list[Array]) -> int:
+        """Place arrays one after another, each aligned, and give the offset of the first."""
+        start = self._constant_bytes
+        for array in arrays:
+            self._packed.append((self._constant_bytes, array))
+            self._constant_bytes += memory.aligned(array.nbytes)
+        return start

@@ -1,0 +1,53 @@
+"""Names plain data by its content, for use as a cache key."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Mapping
+from enum import Enum
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numpy as np
+
+_SPELLED_OUT = (str, int, float, type(None), range, np.dtype, Enum, type)
+
+
+def digest(*things: object) -> str:
+    """Equal digests mean equal content, in any process. It takes scalars, arrays, containers, and records of those."""
+    hashed, pending = hashlib.sha256(), list[Any]([things])
+    seen: dict[int, tuple[int, object]] = {}
+    while pending:
+        thing, parts = pending.pop(), list[Any]()
+        if isinstance(thing, np.ndarray | np.generic):
+            # In the order of memory, since weights are often transposed views and copying them is slow.
+            label = f"{thing.dtype} {thing.shape} {thing.strides} {hashlib.sha256(thing.ravel('K').data).hexdigest()}"
+        elif isinstance(thing, bytes):
+            label = hashlib.sha256(thing).hexdigest()
+        elif isinstance(thing, _SPELLED_OUT):
+            label = repr(thing)
+        elif isinstance(thing, tuple | list | set | frozenset | Mapping):
+            parts = list(thing.items() if isinstance(thing, Mapping) else thing)
+            parts = sorted(parts, key=repr) if isinstance(thing, set | frozenset) else parts
+            label = str(len(parts))
+        elif id(thing) in seen:  # expressions share their parts, and would be exponentially long as trees
+            label = f"again {seen[id(thing)][0]}"
+        elif (state := thing.__getstate__()) is not None or hasattr(thing, "__dataclass_fields__"):
+            seen[id(thing)], label, parts = (len(seen), thing), type(thing).__module__, [state]
+        else:
+            raise TypeError(f"{thing!r} is not plain data")
+        hashed.update(f"{type(thing).__name__} {label}\n".encode())
+        pending += parts
+    return hashed.hexdigest()
+
+
+@cache
+def software_digest() -> str:
+    """Of qconv's own code and data files, and of the versions of what it computes and compiles with."""
+    files: dict[tuple[str, str], bytes] = {}
+    for folder, subfolders, names in os.walk(package := os.path.dirname(__file__)):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        files |= {(folder.removeprefix(package), name): Path(folder, name).read_bytes() for name in sorted(names)}
+    return digest(files, sys.version, np.__version__, llvmlite.__version__)
