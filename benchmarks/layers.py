@@ -10,6 +10,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 import qconv
+from benchmarks.models import quickest_exact
 from benchmarks.networks import float_network
 from benchmarks.peak import peak_loop
 from benchmarks.timing import race
@@ -76,6 +77,7 @@ def measure_layer(shape, folder, rounds, match="onnxruntime"):
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10), folder / "layer.onnx"
     )
     default, exact = (prepare(folder / "layer.onnx", 1) for prepare in (onnxruntime_default, onnxruntime_exact))
+    exact = quickest_exact(default, exact, x)
     np.testing.assert_array_equal(prepared(shape)[0](x), exact([x])[0])
     peak, peak_macs = peak_loop()
     contenders = {"qconv": lambda: layer(x), "default": lambda: default([x]), "exact": lambda: exact([x]), "peak": peak}

@@ -40,10 +40,16 @@ class TfliteResult:
         return self.seconds["LiteRT"] / self.seconds["qconv"]
 
 
+def quickest_exact(default, exact, x):
+    """With VNNI, ONNX Runtime's default is exact already, and the option for exact sums only slows it."""
+    return default if np.array_equal(default([x])[0], exact([x])[0]) else exact
+
+
 def measure_network(name, size, threads, folder, rounds):
     path, x = quantized_network(name, folder, size=size), sample_images(1, size, seed=1)
     model, (peak, peak_macs) = qconv.load(path, threads=threads), peak_loop()
     runners = {peer.name: peer.prepare(path, threads) for peer in peers.PEERS if peer.format == "onnx"}
+    runners["ONNX Runtime, exact"] = quickest_exact(runners["ONNX Runtime"], runners["ONNX Runtime, exact"], x)
     np.testing.assert_array_equal(model.run(x)[0], runners["ONNX Runtime, exact"]([x])[0])
     contenders = {"qconv": partial(model.run, x)} | {peer: partial(run, [x]) for peer, run in runners.items()}
     seconds = race(contenders | {"peak": peak}, rounds, settle=threads > 1)
