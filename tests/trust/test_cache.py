@@ -1,7 +1,8 @@
-"""The kernel cache may cost time, but never a result."""
+"""The cache of kernels may cost time, but never a result."""
 
 import errno
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -23,13 +24,14 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def compilations(folder, monkeypatch):
-    """Runs the model as a new process would, checks it, and says how many kernels it compiled."""
-    compiled, compile_object = [], llvm.compile_object
-    monkeypatch.setattr(llvm, "compile_object", lambda *arguments: compiled.append(1) or compile_object(*arguments))
+    """Runs the model as a new process would for a new shape, checks it, and says how many kernels it compiled."""
+    compiled, emit = [], llvm._emit
+    monkeypatch.setattr(llvm, "_emit", lambda *arguments, **named: compiled.append(1) or emit(*arguments, **named))
 
     def count():
         routines.compile_routines.cache_clear()
         compiled.clear()
+        shutil.rmtree(folder / "models", ignore_errors=True)
         model = qconv.load(CONTENT)
         np.testing.assert_array_equal(model.run(X)[0], model.run(X, engine="reference")[0])
         return len(compiled)
@@ -60,7 +62,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_entry_is_replaced(compilations, folder, damage):
     compilations()
-    DAMAGE[damage](*folder.iterdir())
+    DAMAGE[damage](*folder.glob("*.kernel"))
     assert (compilations(), compilations()) == (1, 0)
 
 
@@ -77,7 +79,7 @@ def test_read_only_or_full(compilations, folder, monkeypatch, call, code):
     with monkeypatch.context() as patch:
         patch.setattr(os, call, fail)
         assert (compilations(), compilations()) == (2, 2)
-    assert not list(folder.iterdir())
+    assert not [path for path in folder.rglob("*") if path.is_file()]
 
 
 def test_the_size_is_capped_and_other_files_are_left(compilations, folder, monkeypatch):

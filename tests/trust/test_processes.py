@@ -146,9 +146,12 @@ def test_idle_workers_sleep():
 
 
 @linux_only
-def test_a_thousand_loads_do_not_grow():
-    run("""
+@pytest.mark.parametrize("entries", [0, 3], ids=["cold", "warm"])
+def test_a_thousand_loads_do_not_grow(entries, tmp_path):
+    script = f"""
+        from qconv.cache import MODELS
         from qconv.runtime import workspace
+        MODELS.most_entries = {entries}
         small = chain(1)
         def sizes(loads):
             for _ in range(loads):
@@ -157,4 +160,5 @@ def test_a_thousand_loads_do_not_grow():
             return int(open("/proc/self/statm").read().split()[1]) * 4096, len(os.listdir("/proc/self/task"))
         (memory, threads), (later_memory, later_threads) = sizes(100), sizes(1000)
         assert later_threads == threads and later_memory - memory < 2**22, (memory, later_memory)
-    """)
+    """
+    run(script, QCONV_CACHE_DIR=str(tmp_path))

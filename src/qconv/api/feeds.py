@@ -9,10 +9,8 @@ import numpy as np
 from qconv.arithmetic.rounding import Rounding
 from qconv.arithmetic.types import Array, type_range
 from qconv.errors import InvalidTypeError, InvalidValueError
-from qconv.graph.ops.elementwise import Quantize
 from qconv.graph.source import SourceGraph, SourceTensor
 from qconv.graph.tensor import Shape
-from qconv.reference import run_op
 
 Inputs: TypeAlias = Array | Mapping[str, Array] | Sequence[Array]
 
@@ -86,6 +84,9 @@ def _typed(tensor: SourceTensor, value: Any, source: SourceGraph) -> Array:
         with np.errstate(over="ignore"):
             return x.astype(tensor.dtype, copy=False)
     if x.dtype.kind == "f" and tensor.quantization and tensor.dtype.kind in "iu":
+        from qconv.graph.ops.elementwise import Quantize  # here, because a warm start needs neither
+        from qconv.reference import run_op
+
         rounding: Rounding = "half-even" if source.family == "onnx" else "half-away"
         quantize = Quantize(quantization=tensor.quantization, dtype=tensor.dtype, rounding=rounding)
         with np.errstate(over="ignore"):

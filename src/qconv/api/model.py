@@ -12,8 +12,7 @@ from qconv.arithmetic.catalog import profile
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import Array, DType
 from qconv.errors import FileError, InvalidTypeError, QConvError
-from qconv.formats import ModelFile, read_model
-from qconv.frontend import check_supported
+from qconv.formats import ModelFile, take_snapshot
 from qconv.graph.limits import Limits
 from qconv.graph.source import SourceTensor
 
@@ -36,9 +35,9 @@ class Model:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        source = session.source
-        self.inputs = [_info(source.tensors[name]) for name in source.inputs]
-        self.outputs = [_info(source.tensors[name]) for name in source.outputs]
+        edges = session.edges
+        self.inputs = [_info(edges.tensors[name]) for name in edges.inputs]
+        self.outputs = [_info(edges.tensors[name]) for name in edges.outputs]
 
     @property
     def profile(self) -> Profile:
@@ -57,7 +56,7 @@ class Model:
 
     def _compute(self, x: Inputs, engine: Engine | None, traced: bool) -> dict[str, Array]:
         session = self._session
-        return session.run(fit(session.source, x), session.engine if engine is None else checked_engine(engine), traced)
+        return session.run(fit(session.edges, x), session.engine if engine is None else checked_engine(engine), traced)
 
 
 def load(
@@ -74,10 +73,9 @@ def load(
         raise InvalidTypeError(f"limits: expected qconv.Limits, got {type(limits).__name__}")
     thread_count(threads)
     try:
-        source = read_model(path, limits)
-        check_supported(source)
-        session = Session(source, chosen or profile(_DEFAULT_PROFILES[source.format]), threads, engine, limits)
-        session.declared_graph()
+        snapshot = take_snapshot(path, limits)
+        session = Session(snapshot, chosen or profile(_DEFAULT_PROFILES[snapshot.format]), threads, engine, limits)
+        session.check()
     except QConvError as error:
         if isinstance(path, str | os.PathLike) and not isinstance(error, FileError):
             raise type(error)(f"{os.fspath(path)!r}: {error}") from None

@@ -1,149 +1,155 @@
-"""A model under one profile: lowers and prepares it for each input shape, and runs it."""
+"""A model under one profile: makes it ready for each input shape, and runs it."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from qconv.api.feeds import Feeds
 from qconv.api.options import Engine, thread_count
 from qconv.api.recent import Recent
+from qconv.api.variant import Variant
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import Array, DType
+from qconv.cache import MODELS
 from qconv.errors import InvalidValueError, QConvError
-from qconv.frontend import lower
-from qconv.frontend.builder import ValueNeededError
-from qconv.graph.batching import is_batch_of
+from qconv.formats.snapshot import Snapshot
 from qconv.graph.limits import Limits
-from qconv.graph.lowered import Graph
 from qconv.graph.source import SourceGraph
-from qconv.graph.tensor import Shape, Tensor
+from qconv.graph.tensor import Shape
 from qconv.runtime.executable import Executable
 from qconv.runtime.prepare import prepare
 
+if TYPE_CHECKING:
+    from qconv.graph.lowered import Graph
 
-@dataclass
-class _Lowered:
-    graph: Graph
-    executables: dict[tuple[Engine, bool], Executable] = field(default_factory=dict)
-    splits_into_samples: bool | None = None
+
+class _Ready(NamedTuple):
+    variant: Variant
+    executables: dict[tuple[Engine, bool, bool], Executable]
 
 
 class Session:
     def __init__(
-        self, source: SourceGraph, profile: Profile, threads: int | None, engine: Engine, limits: Limits
+        self, origin: Snapshot | SourceGraph, profile: Profile, threads: int | None, engine: Engine, limits: Limits
     ) -> None:
-        self.source, self.profile, self.threads, self.engine, self.limits = source, profile, threads, engine, limits
+        """Only a `Snapshot` has the content by which the cache knows a model."""
+        self.origin, self.profile, self.threads, self.engine, self.limits = origin, profile, threads, engine, limits
+        self._read_source = origin.source if isinstance(origin, Snapshot) else lambda: origin
+        self._cacheable = origin if isinstance(origin, Snapshot) and engine == "native" else None
         self._thread_count = thread_count(threads)
-        self._parameters: frozenset[str] = frozenset()
-        self._lowered: Recent[object, _Lowered] = Recent()
+        self._shaping_inputs: frozenset[str] = frozenset()
+        self._ready: Recent[object, _Ready] = Recent()
+        self._shared: WeakValueDictionary[object, Executable] = WeakValueDictionary()
         self.direct: Recent[tuple[Shape, DType], Callable[[Sequence[Array]], list[Array]]] = Recent()
         """For a single input of a shape and type that needs no fitting, the call that gives the outputs."""
 
     def __reduce__(self) -> tuple[object, ...]:
         # Machine code stays behind: the receiver may have another CPU.
-        return Session, (self.source, self.profile, self.threads, self.engine, self.limits)
+        return Session, (self.origin, self.profile, self.threads, self.engine, self.limits)
+
+    @property
+    def source(self) -> SourceGraph:
+        return self._read_source()
+
+    @property
+    def edges(self) -> SourceGraph:
+        """A graph with at least the inputs and outputs. Unlike `source`, it costs a warm start nothing."""
+        return self.origin.edges() if isinstance(self.origin, Snapshot) else self.origin
 
     def under(self, profile: Profile) -> "Session":
-        return Session(self.source, profile, self.threads, self.engine, self.limits)
+        return Session(self.origin, profile, self.threads, self.engine, self.limits)
 
-    def declared_graph(self) -> Graph | None:
+    def check(self) -> None:
+        """Raise whatever shows without an input. The cache remembers only models that passed."""
+        snapshot = self._cacheable
+        key = snapshot and ("checked", snapshot.content_digest(), self.profile, self.limits)
+        if snapshot and (record := MODELS.get_record(key)) and snapshot.recall(record):
+            return
+        from qconv.frontend import check_supported
+
+        check_supported(self.source)
+        self.declared_graph()
+        if snapshot:
+            MODELS.put_record(key, snapshot.record())
+
+    def declared_graph(self) -> "Graph | None":
         """The graph for the file's own shapes, or None if it takes an input to settle it."""
-        declared = [self.source.tensors[name].shape for name in self.source.inputs]
+        declared = [self.edges.tensors[name].shape for name in self.edges.inputs]
         if any(shape is None or not all(isinstance(size, int) for size in shape[1:]) for shape in declared):
             return None
         shapes = tuple(tuple(size if isinstance(size, int) else 1 for size in shape or ()) for shape in declared)
         try:
-            return self._lower(shapes, {}).graph
-        except ValueNeededError:
-            return None
+            variant = self._ready_with(shapes, {}).variant
         except QConvError:
             if list(shapes) == declared:
                 raise
             return None  # a symbolic first axis need not be a batch, so 1 may be too small for it
+        return None if variant.findings.missing_values else variant.graph()
 
-    def graph(self, feeds: Feeds) -> Graph:
+    def graph(self, feeds: Feeds) -> "Graph":
         """The graph that runs one sample of `feeds`."""
-        return self._lower_for(feeds).graph
+        return self._ready_for(feeds).variant.graph()
 
     def executable(self, feeds: Feeds, engine: Engine, traced: bool = False) -> Executable:
-        return self._prepared(self._lower_for(feeds), engine, traced)
+        return self._executable(self._ready_for(feeds), engine, traced, by_sample=False)
 
     def run(self, feeds: Feeds, engine: Engine, traced: bool = False) -> dict[str, Array]:
         """The outputs by name, or with `traced` every tensor."""
-        lowered = self._lower_for(feeds)
-        if feeds.samples is None and self._splits_into_samples(lowered, feeds):
-            # One sample at a time keeps the working set in cache, and one plan serves every batch size.
+        ready = self._ready_for(feeds)
+        # One sample at a time keeps the working set in cache, and one artifact serves every batch size.
+        if by_sample := feeds.samples is None and ready.variant.is_batch and bool(ready.variant.findings.sample_digest):
             feeds = Feeds(tuple(x[:, None] for x in feeds.arrays), len(feeds.arrays[0]), merged=True)
-            lowered = self._lower_for(feeds)
-        graph, executable = lowered.graph, self._prepared(lowered, engine, traced)
-        arrays = [x for name, x in zip(self.source.inputs, feeds.arrays, strict=True) if name in graph.inputs]
-        if feeds.samples is not None:
-            copied = (name for name, x in zip(graph.inputs, arrays, strict=True) if not x.flags.c_contiguous)
-            for name in (*copied, *_wanted(graph, traced)):
-                tensor = graph.tensors[name]
-                self.limits.check(
-                    "tensor_bytes", feeds.samples * tensor.nbytes, f"bytes of {feeds.samples} of {name!r}"
-                )
+        executable, edges = self._executable(ready, engine, traced, by_sample), self.edges
+        given = dict(zip(edges.inputs, feeds.arrays, strict=True))
+        arrays, names = [given[port.name] for port in executable.inputs], [port.name for port in executable.outputs]
         if feeds.samples is None:
             results = executable.run(arrays)
-            if (
-                engine == self.engine
-                and len(arrays) == len(feeds.arrays) == 1
-                and _wanted(graph, traced) == graph.outputs
-            ):
+            if engine == self.engine and len(arrays) == len(given) == 1 and tuple(names) == edges.outputs:
                 self.direct.remember((arrays[0].shape, arrays[0].dtype), executable.run)
-        elif self._parameters and feeds.samples:
+            return dict(zip(names, results, strict=True))
+        copied = (port for port in executable.inputs if not given[port.name].flags.c_contiguous)
+        for name, shape, dtype in (*copied, *executable.outputs):
+            nbytes = feeds.samples * math.prod(shape) * dtype.itemsize
+            self.limits.check("tensor_bytes", nbytes, f"bytes of {feeds.samples} of {name!r}")
+        if self._shaping_inputs and not by_sample:
             singles = [self.run(feeds.sample(index), engine, traced).values() for index in range(feeds.samples)]
-            results = [feeds.restacked(np.stack(values)) for values in zip(*singles, strict=True)]
+            results = [np.stack(values) for values in zip(*singles, strict=True)]
         else:
-            results = [feeds.restacked(result) for result in executable.run_stack(arrays)]
-        return dict(zip(_wanted(graph, traced), results, strict=True))
+            results = executable.run_stack(arrays)
+        return dict(zip(names, map(feeds.restacked, results), strict=True))
 
-    def _prepared(self, lowered: _Lowered, engine: Engine, traced: bool) -> Executable:
-        if (engine, traced) not in lowered.executables:
-            graph, wanted = lowered.graph, _wanted(lowered.graph, traced)
-            lowered.executables[engine, traced] = prepare(
-                lambda: (graph, wanted), engine, self._thread_count, self.limits
-            )
-        return lowered.executables[engine, traced]
+    def _executable(self, ready: _Ready, engine: Engine, traced: bool, by_sample: bool) -> Executable:
+        variant, executables = ready
+        if (key := (engine, traced, by_sample)) not in executables:
+            sample_digest = variant.findings.sample_digest if by_sample or not variant.is_batch else None
+            if (executable := self._shared.get((sample_digest, engine, traced))) is None:
+                identity = variant.digest and (sample_digest or variant.digest, traced)
+                lowered = partial(variant.lowered, by_sample, traced)
+                executable = prepare(lowered, engine, self._thread_count, self.limits, identity)
+            if sample_digest:
+                self._shared[sample_digest, engine, traced] = executable
+            executables[key] = executable
+        return executables[key]
 
-    def _lower_for(self, feeds: Feeds) -> _Lowered:
+    def _ready_for(self, feeds: Feeds) -> _Ready:
         while True:
-            if self._parameters and feeds.samples == 0:
-                raise InvalidValueError(f"inputs {sorted(self._parameters)} shape the model: expected a sample")
-            arrays = zip(self.source.inputs, feeds.sample(0).arrays, strict=True) if self._parameters else ()
-            try:
-                return self._lower(feeds.shapes, {name: x for name, x in arrays if name in self._parameters})
-            except ValueNeededError as needed:
-                self._parameters |= needed.inputs
+            shaping = self._shaping_inputs
+            if shaping and feeds.samples == 0:
+                raise InvalidValueError(f"inputs {sorted(shaping)} shape the model: expected a sample")
+            arrays = zip(self.edges.inputs, feeds.sample(0).arrays, strict=True) if shaping else ()
+            ready = self._ready_with(feeds.shapes, {name: x for name, x in arrays if name in shaping})
+            if not (missing := ready.variant.findings.missing_values):
+                return ready
+            self._shaping_inputs |= set(missing)
 
-    def _lower(self, shapes: tuple[Shape, ...], values: dict[str, Array]) -> _Lowered:
+    def _ready_with(self, shapes: tuple[Shape, ...], values: dict[str, Array]) -> _Ready:
         key = (shapes, *((name, x.tobytes()) for name, x in values.items()))
-        if known := self._lowered.get(key):
+        if known := self._ready.get(key):
             return known
-        inputs = []
-        for name, shape in zip(self.source.inputs, shapes, strict=True):
-            declared = self.source.tensors[name]
-            self.limits.check_tensor(name, shape, declared.dtype.itemsize)
-            data = values[name].copy() if name in values else None
-            inputs.append(Tensor(name, shape, declared.dtype, declared.quantization, data))
-        return self._lowered.remember(key, _Lowered(lower(self.source, self.profile, inputs, self.limits)))
-
-    def _splits_into_samples(self, lowered: _Lowered, feeds: Feeds) -> bool:
-        if lowered.splits_into_samples is None:
-            single = tuple((1, *shape[1:]) for shape in feeds.shapes)
-            try:
-                lowered.splits_into_samples = (
-                    not self._parameters
-                    and all(feeds.shapes)
-                    and single != feeds.shapes
-                    and is_batch_of(lowered.graph, self._lower(single, {}).graph)
-                )
-            except QConvError:
-                lowered.splits_into_samples = False
-        return lowered.splits_into_samples
-
-
-def _wanted(graph: Graph, traced: bool) -> tuple[str, ...]:
-    return graph.traced if traced else tuple(dict.fromkeys(graph.outputs))
+        model_digest = self._cacheable.digest() if self._cacheable else None
+        variant = Variant(self._read_source, self.profile, self.limits, shapes, values, model_digest)
+        return self._ready.remember(key, _Ready(variant, {}))

@@ -1,14 +1,17 @@
 """Everything that touches llvmlite: IR text to object code, and object code to addresses."""
 
+import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-# LLVM runs one call at a time anyway. Holding this over a fork keeps the child from inheriting LLVM's own lock.
+from qconv.codegen.parallel import parallel_map
+
+# It covers all use of LLVM. Holding it over a fork keeps the child from inheriting one of LLVM's own locks.
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
@@ -58,34 +61,49 @@ def can_execute() -> bool:
     return True
 
 
-def _target_machine(machine: Machine) -> Any:
-    if machine.triple != host_triple():  # the other architectures would take memory for nothing
+def _initialize(triple: str) -> None:
+    if triple != host_triple():  # the other architectures would take memory for nothing
         _binding().initialize_all_targets()
         _binding().initialize_all_asmprinters()
+
+
+def _target_machine(machine: Machine) -> Any:
     target = _binding().Target.from_triple(machine.triple)
     features = ",".join(f"+{feature}" for feature in machine.features)
     return target.create_target_machine(machine.cpu, features, opt=2, reloc="pic", codemodel="small")
 
 
-def _emit(text: str, machine: Machine, method: str) -> Any:
+def _emit(text: str, machine: Machine, as_object: bool) -> bytes:
+    """The caller, or the thread that waits for it, holds the lock."""
+    binding = _binding()
     with (
-        _lock,
-        _binding().create_context() as context,
-        _binding().parse_assembly(text, context) as module,
+        binding.create_context() as context,
+        binding.parse_assembly(text, context) as module,
         _target_machine(machine) as target,
+        binding.ffi.OutputString() as error,
     ):
         module.triple, module.data_layout = machine.triple, str(target.target_data)
         module.verify()
-        return getattr(target, method)(module)
+        # This is `emit_object` without llvmlite's global lock. LLVM needs none for separate contexts and machines.
+        library = binding.ffi.lib
+        if not (buffer := library.LLVMPY_TargetMachineEmitToMemory._cfn(target, module, as_object, error)):
+            raise RuntimeError(str(error))
+        emitted = ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+        library.LLVMPY_DisposeMemoryBuffer(buffer)
+        return emitted
 
 
-def compile_object(text: str, machine: Machine) -> bytes:
-    """No optimization pipeline runs: kernels are written as they should be scheduled."""
-    return _emit(text, machine, "emit_object")
+def compile_objects(writers: Sequence[Callable[[], str]], machine: Machine, threads: int = 1) -> list[bytes]:
+    """Of the text that each writer gives. No optimization pipeline runs: kernels are written as they should run."""
+    with _lock:
+        _initialize(machine.triple)
+        return parallel_map(lambda write: _emit(write(), machine, as_object=True), writers, threads)
 
 
 def compile_assembly(text: str, machine: Machine) -> str:
-    return _emit(text, machine, "emit_assembly")
+    with _lock:
+        _initialize(machine.triple)
+        return _emit(text, machine, as_object=False).decode()
 
 
 class Library:

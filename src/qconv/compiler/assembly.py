@@ -35,9 +35,9 @@ def compile_graph(graph: Graph, wanted: Sequence[str], target: Target, threads: 
         raise NotImplementedError("a step has no kernel")
     limits.check("arena_bytes", plan.arena_bytes + sample_threads * plan.scratch_bytes, "bytes of working memory")
     assembly, machine = Assembly(plan, target, sample_threads), routines.host_machine(target)
-    objects = routines.compile_routines(tuple(assembly.routines), machine)
+    objects = routines.compile_routines(tuple(assembly.routines), machine, threads)
     return Artifact(
-        constants=assembly.take_constants(),
+        constants=assembly.constants,
         objects=tuple(objects.values()),
         inputs=ports(graph, graph.inputs),
         outputs=ports(graph, wanted),
@@ -68,9 +68,10 @@ class Assembly:
         }
         self.routines = {Routine(Driver(), replace(target, checked=False)): 0}
         self.steps = tuple(self._compiled(step) for step in plan.steps if isinstance(step, KernelStep))
+        self.constants = self._in_one_block()
 
-    def take_constants(self) -> Array:
-        """All of them in one block. Each is let go once it is copied, so that they do not exist twice."""
+    def _in_one_block(self) -> Array:
+        """Each constant is let go once it is copied, so that they do not exist twice."""
         block = memory.allocate_constants(self._constant_bytes)
         while self._packed:
             offset, array = self._packed.pop()

@@ -1,6 +1,6 @@
 """From routines to object code, through the cache."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from qconv.cache import KERNELS
 from qconv.codegen import llvm
@@ -14,17 +14,15 @@ def host_machine(target: Target) -> llvm.Machine:
 
 
 @lru_cache(maxsize=16)
-def compile_routines(routines: tuple[Routine, ...], machine: llvm.Machine) -> dict[str, bytes]:
+def compile_routines(routines: tuple[Routine, ...], machine: llvm.Machine, threads: int) -> dict[str, bytes]:
     """The symbol and the object code of each of some distinct routines, in order."""
-    objects, has_grown = {}, False
-    for routine in routines:
-        # Naming a routine by its record, rather than by its text, lets a hit skip the writing.
-        symbol = "qconv_" + digest(repr((routine, machine)))[:40]
-        if cached := KERNELS.get(symbol):
-            objects[symbol] = cached[0].tobytes()
-        else:
-            objects[symbol], has_grown = llvm.compile_object(routine.text(symbol), machine), True
+    # Naming a routine by its record, rather than by its text, lets a hit skip the writing.
+    named = {"qconv_" + digest(repr((routine, machine)))[:40]: routine for routine in routines}
+    objects = {symbol: parts[0].tobytes() for symbol in named if (parts := KERNELS.get(symbol))}
+    if missing := [symbol for symbol in named if symbol not in objects]:
+        writers = [partial(named[symbol].text, symbol) for symbol in missing]
+        objects.update(zip(missing, llvm.compile_objects(writers, machine, threads), strict=True))
+        for symbol in missing:
             KERNELS.put(symbol, [objects[symbol]])
-    if has_grown:
         KERNELS.trim()
-    return objects
+    return {symbol: objects[symbol] for symbol in named}

@@ -3,7 +3,6 @@
 import heapq
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from qconv.arithmetic.types import FLOAT32, Array
 from qconv.errors import InvalidValueError, UnsupportedError
+from qconv.formats.external import ExternalData
 from qconv.formats.onnx_edges import described_edges
 from qconv.formats.onnx_schema import NEWEST_OPSET, AttributeProto, ModelProto, NodeProto, ValueInfoProto
 from qconv.formats.onnx_tensors import element_type, read_tensor
@@ -22,14 +22,14 @@ _STANDARD_DOMAINS = ("", "ai.onnx")
 _TYPE_ATTRIBUTES = ("to", "output_dtype")
 
 
-def read(content: bytes, folder: Path | None, limits: Limits) -> SourceGraph:
+def read(content: bytes, external: ExternalData, limits: Limits) -> SourceGraph:
     model = _parse(content)
     graph, opset = model.graph, _opset(model)
     limits.check("nodes", len(graph.node), "number of nodes")
     if graph.sparse_initializer:
         raise UnsupportedError("sparse initializers are not supported")
-    stored = [(_text(t.name), read_tensor(t, _text(t.name), folder, limits)) for t in graph.initializer]
-    nodes = [_node(node, index, folder, limits) for index, node in enumerate(graph.node)]
+    stored = [(_text(t.name), read_tensor(t, _text(t.name), external, limits)) for t in graph.initializer]
+    nodes = [_node(node, index, external, limits) for index, node in enumerate(graph.node)]
     stored += [_constant(node) for node in nodes if node.kind == "Constant"]
     tensors: dict[str, SourceTensor] = {}
     for name, data in stored:
@@ -98,15 +98,15 @@ def _declared(info: ValueInfoProto) -> SourceTensor:
     return SourceTensor(name, sizes if declared.HasField("shape") else None, dtype)
 
 
-def _node(node: NodeProto, index: int, folder: Path | None, limits: Limits) -> SourceNode:
+def _node(node: NodeProto, index: int, external: ExternalData, limits: Limits) -> SourceNode:
     kind = _text(node.op_type) if node.domain in _STANDARD_DOMAINS else f"{_text(node.domain)}.{_text(node.op_type)}"
     inputs, outputs = tuple(map(_text, node.input)), tuple(map(_text, node.output))
     name = _text(node.name) or next(filter(None, outputs), f"#{index}")
-    attributes = {_text(a.name): _attribute(a, f"{name}.{_text(a.name)}", folder, limits) for a in node.attribute}
+    attributes = {_text(a.name): _attribute(a, f"{name}.{_text(a.name)}", external, limits) for a in node.attribute}
     return SourceNode(kind, name, inputs, outputs, attributes)
 
 
-def _attribute(attribute: AttributeProto, name: str, folder: Path | None, limits: Limits) -> Any:
+def _attribute(attribute: AttributeProto, name: str, external: ExternalData, limits: Limits) -> Any:
     match attribute.type:
         case AttributeProto.INT if attribute.name in _TYPE_ATTRIBUTES:
             return element_type(attribute.i, f"attribute {name!r}") if attribute.i else None
@@ -121,7 +121,7 @@ def _attribute(attribute: AttributeProto, name: str, folder: Path | None, limits
         case AttributeProto.FLOATS:
             return np.array(attribute.floats, np.float32)
         case AttributeProto.TENSOR:
-            return read_tensor(attribute.t, name, folder, limits)
+            return read_tensor(attribute.t, name, external, limits)
     # No supported operator takes a subgraph or the like, so the name of its type is enough for a message.
     return f"<{AttributeProto.AttributeType.Name(attribute.type)}>"
 

@@ -1,12 +1,12 @@
 """ONNX's element types and stored tensors."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 
 from qconv.arithmetic.types import Array, DType
-from qconv.errors import FileError, InvalidValueError, UnsupportedError
+from qconv.errors import InvalidValueError, UnsupportedError
+from qconv.formats.external import ExternalData
 from qconv.formats.onnx_schema import TensorProto
 from qconv.graph.limits import Limits
 
@@ -33,12 +33,12 @@ def element_type(code: int, what: str) -> DType:
     return _DTYPES[code]
 
 
-def read_tensor(tensor: TensorProto, name: str, folder: Path | None, limits: Limits) -> Array:
+def read_tensor(tensor: TensorProto, name: str, external: ExternalData, limits: Limits) -> Array:
     what, shape = f"tensor {name!r}", tuple(tensor.dims)
     dtype = element_type(tensor.data_type, what)
     limits.check_tensor(name, shape, dtype.itemsize)
     if tensor.data_location == TensorProto.EXTERNAL:
-        return _read_external(tensor, what, folder, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+        return _read_external(tensor, what, external, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
     try:
         raw = tensor.HasField("raw_data")
         return (np.frombuffer(tensor.raw_data, dtype) if raw else _listed_values(tensor, dtype)).reshape(shape)
@@ -58,25 +58,14 @@ def _listed_values(tensor: TensorProto, dtype: DType) -> Array:
     return widened.astype(np.uint16).view(dtype) if dtype.kind == "f" else widened.astype(dtype)
 
 
-def _read_external(tensor: TensorProto, what: str, folder: Path | None, size: int) -> Array:
+def _read_external(tensor: TensorProto, what: str, external: ExternalData, size: int) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     what = f"{what} keeps its data in {location!r}"
-    if folder is None:
-        raise InvalidValueError(f"{what}: load the model from its path, not from bytes")
     try:
-        path = (folder / location).resolve()
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
-    except (ValueError, TypeError, OSError, RuntimeError) as error:
-        raise InvalidValueError(f"{what}: expected a file name, an offset and a length: {error}") from None
-    if not path.is_relative_to(folder.resolve()):
-        raise InvalidValueError(f"{what}, which is outside the model's folder")
-    try:
-        if not path.is_file():
-            raise FileNotFoundError(0, "no such file beside the model")
-        available = path.stat().st_size
-        if length == size and 0 <= offset <= available - size:
-            return np.fromfile(path, np.uint8, size, offset=offset)
-    except OSError as error:
-        raise FileError(f"{what}, which cannot be read: {error.strerror}") from None
-    raise InvalidValueError(f"{what}: expected {size} bytes, found {length} at offset {offset} of {available}")
+    except ValueError as error:
+        raise InvalidValueError(f"{what}: expected an offset and a length: {error}") from None
+    if length != size:
+        raise InvalidValueError(f"{what}: expected {size} bytes, found {length}")
+    return external.read(location, offset, size, what)

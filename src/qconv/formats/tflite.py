@@ -10,7 +10,6 @@ import struct
 from collections import Counter
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from flatbuffers.number_types import Int8Flags, Int32Flags, Uint32Flags
 
 from qconv.arithmetic.types import BYTE_TYPES, INT16, UINT8, Array, DType, type_range
 from qconv.errors import InvalidValueError, QConvError, UnsupportedError
+from qconv.formats.external import ExternalData
 from qconv.graph.limits import Limits
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
 from qconv.graph.tensor import Quantization, Shape
@@ -34,7 +34,7 @@ _TFLITE_NAMES = {"adjoint_lhs": "adj_x", "adjoint_rhs": "adj_y"}
 _BUILTIN_CODE_SLOT, _STORED_ELSEWHERE_SLOT = 10, 24
 
 
-def read(content: bytes, folder: Path | None, limits: Limits) -> SourceGraph:
+def read(content: bytes, external: ExternalData, limits: Limits) -> SourceGraph:
     """The first subgraph, which is the one that runtimes run. Constants are views of `content`."""
     reader = _Reader(content, limits)
     try:

@@ -1,24 +1,36 @@
-"""Whether a graph treats the samples of a batch separately."""
+"""Takes the batch out of a graph that treats its samples separately."""
 
-import numpy as np
+from dataclasses import replace
 
+from qconv.errors import QConvError
 from qconv.graph.lowered import Graph
+from qconv.graph.ops.base import Op
+from qconv.graph.ops.movement import Reshape, Slice
 
 
-def is_batch_of(batch: Graph, single: Graph) -> bool:
-    """Whether `batch` does nothing but what `single` does, for each index of its first axis."""
-    count = batch.tensors[batch.inputs[0]].shape[:1]
-    if batch.tensors.keys() != single.tensors.keys() or any(batch.tensors[n].data is not None for n in batch.outputs):
-        return False
-    for name, many in batch.tensors.items():
-        one = single.tensors[name]
-        if many.data is not None:
-            if one.data is None or not np.array_equal(many.data, one.data):
-                return False
-        elif many.shape[:1] != count or one.shape != (1, *many.shape[1:]):
-            return False
-    return all(
-        node.op.keeps_samples_apart(*(graph.tensors[name] for name in node.inputs))
-        for graph in (batch, single)
-        for node in graph.nodes
-    ) and all(a.inputs == b.inputs for a, b in zip(batch.nodes, single.nodes, strict=True))
+def one_sample_of(batch: Graph) -> Graph | None:
+    """The graph that does for one index of the first axis what `batch` does for each, if there is one."""
+    computed = {name: tensor for name, tensor in batch.tensors.items() if tensor.data is None}
+    counts = {tensor.shape[:1] for tensor in computed.values()}
+    if len(counts) != 1 or () in counts or not computed.keys() >= set(batch.outputs):
+        return None
+    tensors = batch.tensors | {name: replace(x, shape=(1, *x.shape[1:])) for name, x in computed.items()}
+    nodes = []
+    for node in batch.nodes:
+        if not node.op.keeps_samples_apart(*(batch.tensors[name] for name in node.inputs)):
+            return None
+        op, inputs = _for_one_sample(node.op), [tensors[name] for name in node.inputs]
+        try:
+            # A sample alone may have a tail, which the runtime rounds otherwise, where the batch has none.
+            if op.result(*inputs)[0] != tensors[node.output].shape or not op.keeps_samples_apart(*inputs):
+                return None
+        except QConvError:  # an empty batch reshapes to anything
+            return None
+        nodes.append(replace(node, op=op))
+    return replace(batch, tensors=tensors, nodes=tuple(nodes))
+
+
+def _for_one_sample(op: Op) -> Op:
+    if isinstance(op, Reshape):
+        return replace(op, shape=(1, *op.shape[1:]))
+    return replace(op, ranges=(range(1), *op.ranges[1:])) if isinstance(op, Slice) else op

@@ -1,13 +1,15 @@
 """A model as its file states it, before any profile gives it a meaning. Every reader produces this."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from qconv.arithmetic.profile import Family
 from qconv.arithmetic.types import Array, DType
 from qconv.errors import InvalidValueError
 from qconv.graph.limits import Limits
 from qconv.graph.tensor import Quantization
+
+Format: TypeAlias = Literal["onnx", "tflite", "circle"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,7 @@ class SourceNode:
 
 @dataclass(frozen=True, eq=False)
 class SourceGraph:
-    format: Literal["onnx", "tflite", "circle"]
+    format: Format
     tensors: dict[str, SourceTensor]
     """Inputs, outputs and constants at least. Names are unique."""
     nodes: tuple[SourceNode, ...]

@@ -62,7 +62,7 @@ def image_input(
         values = values[None]
     elif channels_first and channels == 1 and rank == 2:
         values = values[0]
-    (array,) = fit(session_of(model).source, np.ascontiguousarray(values)).arrays
+    (array,) = fit(session_of(model).edges, np.ascontiguousarray(values)).arrays
     return array, ", ".join(steps)
 
 

@@ -39,7 +39,7 @@ def read_input(
     content = read_bytes(Path(path))
     try:
         found = _decode(content, Path(path).suffix.lower(), model, mean, std)
-        fit(session_of(model).source, found.arrays)
+        fit(session_of(model).edges, found.arrays)
     except QConvError as error:
         raise type(error)(f"{os.fspath(path)!r}: {error}") from None
     return found

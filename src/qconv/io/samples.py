@@ -107,13 +107,13 @@ def _count(model: Model, stack: AnyInput) -> int:
         or len({len(x) if x.ndim else 0 for x in arrays.values()}) > 1
         or min(x.ndim for x in arrays.values()) == 0
     ):
-        return _fitted_count(model, fit(session.source, stack))  # type: ignore[arg-type]
+        return _fitted_count(model, fit(session.edges, stack))  # type: ignore[arg-type]
     try:
-        if _fitted_count(model, fit(session.source, {name: x[:2] for name, x in arrays.items()})) == 2:
+        if _fitted_count(model, fit(session.edges, {name: x[:2] for name, x in arrays.items()})) == 2:
             return len(next(iter(arrays.values())))
     except QConvError:
         pass  # two rows of one sample are no sample
-    return _fitted_count(model, fit(session.source, arrays))
+    return _fitted_count(model, fit(session.edges, arrays))
 
 
 def _arrays(model: Model, stack: AnyInput) -> dict[str, Array]:
@@ -138,7 +138,7 @@ def _fitted_count(model: Model, feeds: Feeds) -> int:
 def _one(model: Model, stack: AnyInput, index: int, count: int) -> dict[str, Array]:
     session, arrays = session_of(model), _arrays(model, stack)
     if count > 1 and arrays and all(x.shape[:1] == (count,) for x in arrays.values()):
-        feeds = fit(session.source, {name: np.array(x[index : index + 1]) for name, x in arrays.items()}).sample(0)
+        feeds = fit(session.edges, {name: np.array(x[index : index + 1]) for name, x in arrays.items()}).sample(0)
     else:
-        feeds = fit(session.source, stack).sample(index)  # type: ignore[arg-type]
+        feeds = fit(session.edges, stack).sample(index)  # type: ignore[arg-type]
     return {name: np.array(x) for name, x in by_name(session, feeds).items()}
