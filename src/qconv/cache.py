@@ -99,7 +99,7 @@ class Cache:
 
 KERNELS = Cache("", ".kernel", 2**26, 2**14)
 """The object code of each routine, which new shapes and other models share."""
-MODELS = Cache("models", ".model", 2**30, 2**10)
+MODELS = Cache("models", ".qconv-cache", 2**30, 2**10)
 """Compiled models, and what reading and lowering found out about them."""
 
 

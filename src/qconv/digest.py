@@ -12,6 +12,8 @@ from typing import Any
 import llvmlite
 import numpy as np
 
+from qconv.version import __version__
+
 _SPELLED_OUT = (str, int, float, type(None), range, np.dtype, Enum, type)
 
 
@@ -46,8 +48,9 @@ def digest(*things: object) -> str:
 @cache
 def software_digest() -> str:
     """Of qconv's own code and data files, and of the versions of what it computes and compiles with."""
-    files: dict[tuple[str, str], bytes] = {}
+    files: dict[str, bytes] = {}
     for folder, subfolders, names in os.walk(package := os.path.dirname(__file__)):
         subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
-        files |= {(folder.removeprefix(package), name): Path(folder, name).read_bytes() for name in sorted(names)}
-    return digest(files, sys.version, np.__version__, llvmlite.__version__)
+        paths = filter(os.path.isfile, (os.path.join(folder, name) for name in sorted(names)))
+        files |= {path.removeprefix(package): Path(path).read_bytes() for path in paths}
+    return digest(files, __version__, sys.version, np.__version__, llvmlite.__version__)

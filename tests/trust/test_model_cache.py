@@ -187,12 +187,12 @@ def test_errors_are_the_same_warm_as_cold(tmp_path, folder):
     assert errors() == cold
 
 
-@pytest.mark.parametrize("start_", ["cold", "warm"])
+@pytest.mark.parametrize("cache_state", ["cold", "warm"])
 @pytest.mark.parametrize("external", [False, True])
-def test_a_model_outlives_its_files_and_the_cache(tmp_path, folder, external, start_):
+def test_a_model_outlives_its_files_and_the_cache(tmp_path, folder, external, cache_state):
     path, x, other = tmp_path / "m.onnx", counting(1, 1, 2, 2), counting(1, 1, 3, 5)
     save(product(3, (1, 1, "h", "w")), path, external)
-    for _ in range(1 + (start_ == "warm")):
+    for _ in range(1 + (cache_state == "warm")):
         (model := qconv.load(path)).run(x)
     for file in (path, *tmp_path.glob("weights"), *folder.iterdir()):
         os.truncate(file, 0)  # in place, which a mapping would not survive
@@ -274,6 +274,14 @@ def test_a_model_larger_than_the_cache_leaves_the_others_there(work, folder, mon
     monkeypatch.setattr(cache.MODELS, "most_bytes", 2 * sum(path.stat().st_size for path in folder.iterdir()))
     assert "compile_graph" in work(chain(1, channels=128), np.ones((1, 4, 4, 128), np.int8))
     assert work() == {}
+
+
+def test_a_users_own_files_are_never_trimmed(work, folder, monkeypatch):
+    folder.mkdir(parents=True)
+    (folder / "tokenizer.model").write_text("not ours")
+    monkeypatch.setattr(cache.MODELS, "most_entries", 0)
+    work()
+    assert [path.name for path in folder.iterdir()] == ["tokenizer.model"]
 
 
 def test_processes_that_fill_and_empty_it_at_once():

@@ -61,24 +61,13 @@ class Assembly:
 
     def __init__(self, plan: Plan, target: Target, threads: int) -> None:
         self._plan, self._target, self._threads = plan, target, threads
-        self._packed: list[tuple[int, Array]] = []
-        self._constant_bytes = 0
+        self._block, self._used = memory.allocate(0), 0
         self._constant_offsets = {
             index: self._keep([buffer.data]) for index, buffer in enumerate(plan.buffers) if buffer.data is not None
         }
         self.routines = {Routine(Driver(), replace(target, checked=False)): 0}
         self.steps = tuple(self._compiled(step) for step in plan.steps if isinstance(step, KernelStep))
-        self.constants = self._in_one_block()
-
-    def _in_one_block(self) -> Array:
-        """Each constant is let go once it is copied, so that they do not exist twice."""
-        block = memory.allocate_constants(self._constant_bytes)
-        while self._packed:
-            offset, array = self._packed.pop()
-            np.ndarray(array.shape, array.dtype, block, offset)[...] = array
-            # The block goes to disk, so its gaps must not hold what was in memory before.
-            block[offset + array.nbytes : offset + memory.aligned(array.nbytes)] = 0
-        return block
+        self.constants = self._block[: self._used]
 
     def _compiled(self, step: KernelStep) -> CompiledStep:
         constants, checked = step.pack(), self._target.checked
@@ -112,9 +101,14 @@ class Assembly:
         return slot, start + view.offset * view.dtype.itemsize, start + low, start + high
 
     def _keep(self, arrays: list[Array]) -> int:
-        """Place arrays one after another, each aligned, and give the offset of the first."""
-        start = self._constant_bytes
+        """Copy arrays one after another, each aligned, and give the offset of the first."""
+        start = self._used
+        if (end := start + sum(memory.aligned(array.nbytes) for array in arrays)) > len(self._block):
+            # Pages that stay untouched cost nothing.
+            kept, self._block = self._block[:start], memory.allocate_constants(max(end, 4 * start))
+            self._block[:start] = kept
+        self._block[start:end] = 0  # the block goes to disk, so its gaps must not hold what was in memory before
         for array in arrays:
-            self._packed.append((self._constant_bytes, array))
-            self._constant_bytes += memory.aligned(array.nbytes)
+            np.ndarray(array.shape, array.dtype, self._block, self._used)[...] = array
+            self._used += memory.aligned(array.nbytes)
         return start
