@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from enum import Enum
 from functools import cache
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import llvmlite
@@ -30,6 +31,8 @@ def digest(*things: object) -> str:
             label = hashlib.sha256(thing).hexdigest()
         elif isinstance(thing, _SPELLED_OUT):
             label = repr(thing)
+        elif isinstance(thing, FunctionType) and "<" not in thing.__qualname__:  # a formula, and no closure
+            label = f"{thing.__module__} {thing.__qualname__}"
         elif isinstance(thing, tuple | list | set | frozenset | Mapping):
             parts = list(thing.items() if isinstance(thing, Mapping) else thing)
             parts = sorted(parts, key=repr) if isinstance(thing, set | frozenset) else parts

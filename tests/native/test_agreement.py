@@ -10,6 +10,7 @@ from qconv.kernels.paired import Paired
 from qconv.kernels.winograd import Winograd
 from tests.support.engines import NATIVE_ISAS, assert_engines_agree, target
 from tests.support.layers import FAMILIES, layer
+from tests.support.random_floats import random_floats
 from tests.support.random_graphs import random_graph, random_layer
 from tests.support.sweeps import case
 
@@ -32,6 +33,11 @@ def test_random_layer(isa, seed):
 def test_random_graph(isa, seed):
     profile = list(PROFILES.values())[seed % len(PROFILES)]
     assert_engines_agree(*random_graph(seed, profile), target(isa, checked=seed % 2 == 0), threads=1 + seed % 3)
+
+
+@pytest.mark.parametrize(("isa", "seed"), cases(24, 6))
+def test_random_floats(isa, seed):
+    assert_engines_agree(*random_floats(seed), target(isa, checked=seed % 2 == 0), threads=1 + seed % 3)
 
 
 @pytest.mark.parametrize("isa", NATIVE_ISAS)

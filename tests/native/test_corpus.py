@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import qconv
+from tests.cli.support import json_of
 from tests.support.real_models import corpus_file, sample_inputs
 
 QUICK = ["mnist_dynamic.onnx", "mobilenetv3_floatstem.onnx", "convnext_uint8.onnx", "arm_rnnoise.tflite"]
@@ -45,3 +46,13 @@ def test_the_engines_give_the_same_bits(name):
     for found, expected in zip(model.run(inputs), model.run(inputs, engine="reference"), strict=True):
         np.testing.assert_array_equal(found, expected, strict=True)
         assert found.tobytes() == expected.tobytes(), "the signs of zeros or the payloads of NaNs differ"
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_is_one_native_call(name, tmp_path):
+    path = corpus_file(name)
+    np.savez(tmp_path / "x.npz", *inputs_of(path, qconv.load(path, engine="reference")))
+    report = json_of("inspect", path, tmp_path / "x.npz", "--threads", 2)
+    assert report["layers"]
+    assert [layer["operator"] for layer in report["layers"] if not layer["native"]] == []
+    assert report["stretches"] == 1

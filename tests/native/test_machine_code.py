@@ -14,6 +14,7 @@ from qconv.compiler import planner
 from qconv.compiler.assembly import Assembly, compile_graph
 from qconv.graph.limits import Limits
 from qconv.kernels.base import Target
+from qconv.kernels.dense import Dense
 from qconv.runtime.native_executable import NativeExecutable
 from tests.support.layers import FAMILIES, layer
 from tests.support.random_graphs import random_graph
@@ -72,12 +73,12 @@ def test_an_instruction_that_the_target_lacks_is_refused_before_llvm_sees_it():
 
 def test_the_checked_build_catches_a_kernel_that_overruns(monkeypatch):
     graph, inputs = layer(**FAMILIES["pointwise"])
-    dense_step = planner.dense_step
+    offers = Dense.offers
 
     def with_too_little_scratch(*arguments):
-        return replace(dense_step(*arguments), scratch_bytes=64)
+        return [replace(step, scratch_bytes=64) for step in offers(*arguments)]
 
-    monkeypatch.setattr(planner, "dense_step", with_too_little_scratch)
+    monkeypatch.setattr(Dense, "offers", with_too_little_scratch)
     artifact = compile_graph(graph, graph.outputs, Target("generic", checked=True), 1, Limits())
     with pytest.raises(RuntimeError, match="outside its buffer"):
         NativeExecutable(artifact, None).run(inputs)

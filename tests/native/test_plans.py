@@ -8,8 +8,9 @@ from qconv.arithmetic.catalog import PROFILES
 from qconv.arithmetic.types import FLOAT32, UINT8
 from qconv.codegen.isa import ISAS
 from qconv.compiler.planner import make_plan
-from qconv.graph.ops.elementwise import FloatAdd
+from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Concat, Pad
+from qconv.graph.quantized import float_add
 from qconv.graph.window import Window
 from tests.support.engines import assert_engines_agree, target
 from tests.support.random_graphs import RandomGraph, random_graph
@@ -24,20 +25,19 @@ def block():
     (x,) = g.start(((1, 9, 9, 16), UINT8))
     padded = g.emit(Pad((0, 1, 1, 0), (0, 1, 1, 0), 7), x)
     y = g.conv(padded, True, Window.of((3, 3)), outputs=16, groups=1, zero_point=7)
-    total = g.emit(FloatAdd(ratios=(0.5, 0.75), offset=-3, dtype=UINT8), x, y)
+    total = g.emit(Map(float_add, ratios=(0.5, 0.75), offset=-3, dtype=UINT8), x, y)
     return g.finish([total])
 
 
 def test_padding_and_residual_join_the_convolution():
     graph, inputs = block()
-    (kernel,) = kernels(graph)
-    assert kernel.endswith("+ add")
+    assert len(kernels(graph)) == 1
     assert_engines_agree(graph, inputs, target("avx2"))
 
 
 def test_a_wanted_tensor_is_not_fused_away():
     graph, _ = block()
-    assert not any("+" in kernel for kernel in kernels(graph, graph.traced))
+    assert [kernel.split()[0] for kernel in kernels(graph, graph.traced)][-1] == "map"
 
 
 def test_concatenation_needs_no_copy_and_quantization_changes_the_layout():
@@ -56,7 +56,7 @@ def test_buffers_that_are_alive_together_do_not_overlap(seed):
     plan = make_plan(graph, graph.outputs, ISAS["avx2"], 1)
     uses = {buffer: [] for buffer in plan.arena_offsets}
     for time, step in enumerate(plan.steps):
-        for view in step.views.values():
+        for view in step.request.views.values():
             uses.get(view.buffer, []).append(time)
     for a, b in combinations(sorted(uses, key=plan.arena_offsets.get), 2):
         together = uses[a][0] <= uses[b][-1] and uses[b][0] <= uses[a][-1]

@@ -5,6 +5,7 @@ import pytest
 
 import qconv
 from qconv.api.model import session_of
+from qconv.graph.quantized import tabulated
 from tests.support.onnx_models import Model, every_byte, every_pair, random_codes
 from tests.support.onnx_oracles import (
     assert_same,
@@ -130,7 +131,7 @@ def test_all_bytes_through_one_table(chain, dtype):
     draws = [parameters(rng, dtype, 2) for _ in range(20)]
     outputs = [model.quantize(CHAINS[chain](model, model.dequantize(x, *first)), *result) for first, result in draws]
     loaded = check(model, outputs, {"x": every_byte(dtype)}, dtype)
-    assert {type(node.op).__name__ for node in session_of(loaded).declared_graph().nodes} == {"Lookup"}
+    assert {node.op.formula for node in session_of(loaded).declared_graph().nodes} == {tabulated}
 
 
 @pytest.mark.parametrize("dtype", TYPES)

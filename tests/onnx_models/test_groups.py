@@ -193,8 +193,7 @@ def test_a_tflite_profile_keeps_its_own_convolution_rule():
 def test_transposed_geometry(attributes):
     proto = build(lambda m: out(m, m.node("ConvTranspose", image(m), weights(m, axis=1), **attributes)))
     model = qconv.load(proto.SerializeToString())
-    assert type(session_of(model).declared_graph().nodes[0].op).__name__ == "TransposedConv"
-    assert_close(model.run(X), session(proto).run(None, {"x": X}))
+    assert_same(model.run(X), session(proto).run(None, {"x": X}))
 
 
 def test_a_long_chain_of_shared_floats_lowers_without_blowing_up():

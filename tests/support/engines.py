@@ -60,4 +60,11 @@ def assert_engines_agree(graph, inputs, target, threads=1, allocators=None):
     expected = run_graph(graph, dict(zip(graph.inputs, inputs, strict=True)), graph.outputs)
     for allocate in allocators or (guarded_allocator(True, 0xA5), guarded_allocator(False, 0x7F)):
         for found, wanted in zip(run_native(graph, inputs, target, threads, allocate), expected, strict=True):
-            np.testing.assert_array_equal(found, wanted, strict=True)
+            assert_same_bits(found, wanted)
+
+
+def assert_same_bits(found, wanted):
+    """Except in a NaN, whose sign and payload are the CPU's."""
+    np.testing.assert_array_equal(found, wanted, strict=True)
+    if wanted.dtype.kind == "f":
+        assert (np.signbit(found) == np.signbit(wanted))[~np.isnan(wanted)].all(), "the sign of a zero differs"

@@ -5,15 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from qconv.arithmetic import elementwise
 from qconv.arithmetic.catalog import PROFILES
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE, FLOAT, SINGLE, Rescale
 from qconv.arithmetic.types import FLOAT32, INT8, INT16, INT32, UINT8
 from qconv.frontend.builder import Builder
+from qconv.frontend.compositions import indexing, pooling, softmax
 from qconv.frontend.conv import integer_conv, quantized_conv
+from qconv.graph import quantized
 from qconv.graph.limits import Limits
-from qconv.graph.ops import elementwise, general, movement, onnx_only, reduction, tflite_only
+from qconv.graph.ops import movement
 from qconv.graph.ops.conv import Conv, TransposedConv
+from qconv.graph.ops.indexing import Gather
+from qconv.graph.ops.map import Map
+from qconv.graph.ops.reduction import Pool, Reduce
 from qconv.graph.tensor import Quantization, Tensor
 from qconv.graph.window import Window
 
@@ -98,7 +104,7 @@ class RandomGraph:
         lacking = [max(span - padded, 0) for span, padded in zip(window.spans, window.padded_size(size), strict=True)]
         return replace(window, after=tuple(map(sum, zip(window.after, lacking, strict=True))))
 
-    def conv(self, x, channels_last, window=None, outputs=None, groups=None, dtype=None, zero_point=None):
+    def conv(self, x, channels_last, window=None, outputs=None, groups=None, dtype=None, zero_point=None, dynamic=()):
         channels, size = (x.shape[-1], x.shape[1:-1]) if channels_last else (x.shape[1], x.shape[2:])
         transposed = window is None and math.prod(size) < 80 and self.chance(0.1)
         window = window or self.window(size)
@@ -127,7 +133,7 @@ class RandomGraph:
             wide=x.dtype == INT16 and dtype != INT32 and self.chance(0.7),
         )
         if dtype == INT32:
-            dynamic = [tensor for tensor in self.inputs[1:] if tensor.size == 1 and tensor.dtype == x.dtype]
+            dynamic = dynamic or [tensor for tensor in self.inputs[1:] if tensor.size == 1 and tensor.dtype == x.dtype]
             return self.emit(integer_conv(self.profile, op, x.dtype), x, *dynamic[:1])
         dtype = dtype or x.dtype
         op = quantized_conv(
@@ -152,7 +158,7 @@ class RandomGraph:
         kind = self.integer(0, 3)
         if kind == 0 and dtype != INT16:
             ratios = tuple(float(np.float32(ratio)) for ratio in self.multipliers(0.6, 2))
-            op = elementwise.FloatAdd(ratios=ratios, offset=self.integer(-99, 99) / 4, dtype=dtype)
+            op = Map(quantized.float_add, ratios=ratios, offset=self.integer(-99, 99) / 4, dtype=dtype)
         elif kind == 1:
             rules = [
                 DOUBLE,
@@ -160,14 +166,15 @@ class RandomGraph:
                 replace(FLOAT, zero_point_first=True, product=self.pick(["float32", "float32-fused"])),
             ]
             requantizer = self.requantizer(256.0**-dtype.itemsize, dtype, rules)
-            op = elementwise.Mul(zero_points=zero_points, requantizer=requantizer)
+            op = Map(quantized.mul, zero_points=zero_points, requantizer=requantizer)
         elif kind == 2:
             requantizer = self.requantizer(2.0**-12, dtype, [SINGLE, replace(SINGLE, rounding="half-away")])
             factors = (self.integer(-4096, 4096), 2048)
-            op = elementwise.WeightedAdd(zero_points=zero_points, requantizer=requantizer, factors=factors)
+            op = Map(quantized.weighted_add, zero_points=zero_points, requantizer=requantizer, factors=factors)
         else:
             shift = 15 if dtype == INT16 else 20
-            op = elementwise.RescaledAdd(
+            op = Map(
+                quantized.rescaled_add,
                 zero_points=zero_points,
                 requantizer=self.requantizer(2.0**-shift, dtype, [DOUBLE, SINGLE]),
                 left_shift=shift,
@@ -179,49 +186,57 @@ class RandomGraph:
     def lookup(self, x):
         table = self.values(256**x.dtype.itemsize, x.dtype)
         tail = {"tail_table": table[::-1], "vector_width": 16} if self.chance(0.1) else {}
-        return self.emit(elementwise.Lookup(table=table, **tail), x)
+        return self.emit(Map(quantized.tabulated, table=table, **tail), x)
 
     def quantization(self, dtype):
         return Quantization.of(self.pick([1, 0.5, 0.37]), self.zero_point(dtype))
 
     def quantize(self, x, dtype):
         fields = {"rounding": self.pick(["half-even", "half-away"]), "by_reciprocal": self.chance(0.5)}
-        return self.emit(elementwise.Quantize(quantization=self.quantization(dtype), dtype=dtype, **fields), x)
+        return self.emit(Map(quantized.quantize, quantization=self.quantization(dtype), dtype=dtype, **fields), x)
 
     def dequantize(self, x):
         return self.emit(
-            elementwise.Dequantize(quantization=self.quantization(x.dtype), vector_width=self.pick([1, 8])), x
+            Map(quantized.dequantize, quantization=self.quantization(x.dtype), vector_width=self.pick([1, 8])), x
         )
 
     def pool(self, x, channels_last):
         window = self.window(x.shape[1:-1] if channels_last else x.shape[2:])
         bounds = tuple(sorted(self.zero_point(x.dtype) for _ in range(2))) if self.chance(0.3) else None
-        fields = {"window": window, "channels_last": channels_last, "bounds": bounds}
         if self.chance(0.3):
-            scales = {"input": self.quantization(x.dtype), "output": self.quantization(x.dtype)}
-            return self.emit(reduction.FloatAveragePool(**fields, **scales, counts_padding=self.chance(0.5)), x)
-        return self.emit(self.pick([reduction.MaxPool, reduction.AveragePool])(**fields), x)
+            terms, taps = (
+                Map(quantized.dequantize, quantization=self.quantization(x.dtype)),
+                self.pick([None, window.taps]),
+            )
+            finish = Map(quantized.float_average, output=self.quantization(x.dtype), dtype=x.dtype, taps=taps)
+            return self.emit(
+                Pool(function="sum", window=window, channels_last=channels_last, terms=terms, finish=finish), x
+            )
+        largest = Pool(function="max", window=window, channels_last=channels_last, bounds=bounds)
+        return self.emit(self.pick([largest, pooling.average_pool(window, channels_last, x.dtype, bounds)]), x)
 
     def mean(self, x):
         axes = tuple(axis for axis in range(len(x.shape)) if self.chance(0.4))
         if x.dtype != INT16 and len(x.shape) > 2 and self.chance(0.3):
-            total = general.Reduce("sum", tuple(range(2, len(x.shape))), self.chance(0.5), "aligned-lanes")
-            scales = {"input": self.quantization(x.dtype), "output": self.quantization(x.dtype)}
-            return self.emit(onnx_only.FloatMean(sum=total, dtype=x.dtype, **scales), x)
+            total = Reduce("sum", tuple(range(2, len(x.shape))), self.chance(0.5), "aligned-lanes")
+            return self.quantize(
+                self.emit(Map(elementwise.mean, count=9), self.emit(total, self.dequantize(x))), x.dtype
+            )
         rules = [DOUBLE, FLOAT, PROFILES["litert-builtin"].depthwise]
         requantizer = self.requantizer(1 / math.prod(x.shape[axis] for axis in axes), x.dtype, rules)
-        fields = {"keep_axes": self.chance(0.7), "input_zero_point": self.zero_point(x.dtype)}
-        return self.emit(reduction.Sum(axes=axes, requantizer=requantizer, **fields), x)
+        return self.emit(pooling.rescaled_sum(axes, self.chance(0.7), self.zero_point(x.dtype), requantizer), x)
 
     def softmax(self, x):
         real = np.exp(-self.pick([0.02, 0.1, 0.7]) * np.arange(256))
-        fields = {"zero_point": np.iinfo(x.dtype).min, "dtype": x.dtype}
-        ops = [
-            reduction.FixedPointSoftmax(exponentials=(real * (2**31 - 1)).astype(np.int32), **fields),
-            reduction.ReciprocalSoftmax(exponentials=real.astype(np.float32), scale=1 / 256, **fields),
-            reduction.DividedSoftmax(exponentials=real.astype(np.float32) * 1e30, steps=255.0, **fields),
-        ]
-        return self.emit(self.pick(ops), x)
+        operands, lowest = (self.emit, x, (self.integer(0, len(x.shape) - 1),)), np.iinfo(x.dtype).min
+        match self.integer(0, 2):
+            case 0:
+                last = softmax.in_fixed_point(*operands, (real * (2**31 - 1)).astype(np.int32), x.dtype)
+            case 1:
+                last = softmax.by_reciprocal(*operands, real.astype(FLOAT32), Quantization.of(1 / 256, lowest), x.dtype)
+            case _:
+                last = softmax.by_division(*operands, real.astype(FLOAT32) * 1e30, 255.0, lowest, x.dtype)
+        return self.emit(*last)
 
     def moved(self, x):
         rank, kind = len(x.shape), self.integer(0, 3)
@@ -239,14 +254,16 @@ class RandomGraph:
         if self.chance(0.4):
             axis = self.integer(0, 3)
             indices = self.builder.constant(np.arange(x.shape[axis]).repeat(self.integer(1, 3)))
-            return self.emit(general.Gather(axis), x, indices)
-        in_float, axes = x.dtype == UINT8 and self.chance(0.5), {}
-        for name, size in zip(("rows", "columns"), x.shape[1:3], strict=True):
-            *places, weights = self.rng.integers(0, [[size], [size], [9]], (3, self.integer(1, 9)))
-            axes[name] = tflite_only.Neighbours(*places, weights.astype(FLOAT32) / 9 if in_float else weights * 256)
-        if in_float:
-            return self.emit(tflite_only.FloatBilinear(weights_first=self.chance(0.5), **axes), x)
-        return self.emit(tflite_only.FixedPointBilinear(bits=11, rounding=self.pick(ROUNDINGS[:2]), **axes), x)
+            return self.emit(Gather(axis), x, indices)
+        in_float, neighbours, weights = x.dtype == UINT8 and self.chance(0.5), {}, []
+        for axis in (1, 2):
+            *neighbours[axis], shares = self.rng.integers(0, [[x.shape[axis]]] * 2 + [[9]], (3, self.integer(1, 9)))
+            weights.append(
+                indexing.along(shares.astype(FLOAT32) / 9 if in_float else shares.astype(INT32) * 256, axis, 4)
+            )
+        op = Map(quantized.fixed_point_bilinear, bits=11, rounding=self.pick(ROUNDINGS[:2]))
+        op = Map(quantized.float_bilinear, weights_first=self.chance(0.5)) if in_float else op
+        return self.emit(op, *indexing.corners(self.emit, x, neighbours), *weights)
 
     def input_shape(self, channels_last):
         size = [
@@ -288,7 +305,7 @@ class RandomGraph:
             return self.softmax(x) if rank and x.dtype != INT16 and self.chance(0.5) else self.mean(x)
         if kind == 10:
             real = self.dequantize(x)
-            return self.quantize(self.emit(general.Ufunc("negative"), real) if self.chance(0.5) else real, x.dtype)
+            return self.quantize(self.emit(Map(elementwise.negative), real) if self.chance(0.5) else real, x.dtype)
         if kind == 14 and rank == 4:
             return self.resized(x)
         return self.lookup(x) if kind == 11 else self.moved(x)

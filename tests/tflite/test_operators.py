@@ -10,7 +10,7 @@ import qconv
 from qconv.analysis.inspection import inspect_model
 from qconv.arithmetic.catalog import PROFILES
 from qconv.frontend.tflite import OPERATORS
-from qconv.graph.ops.elementwise import Lookup
+from qconv.graph.quantized import tabulated
 from tests.support import tflite_cases, tflite_oracles
 from tests.support.tflite_checks import FLOAT_TOLERANCE, fidelities, lowered_nodes
 
@@ -106,7 +106,7 @@ def test_a_circle_file_gives_what_its_tflite_twin_does(kind, dtype):
 def test_operators_with_one_byte_input_are_tables(match):
     for kind in ("RELU", "RELU6", "RELU_N1_TO_1", "LEAKY_RELU", "HARD_SWISH", "LOGISTIC", "TANH", "ELU", "QUANTIZE"):
         (node,) = lowered_nodes(qconv.load(tflite_cases.make(kind, "int8", 0)[0], match, engine="reference"))
-        assert isinstance(node.op, Lookup)
+        assert node.op.formula is tabulated
 
 
 @pytest.mark.parametrize(

@@ -1,53 +1,39 @@
 """A kernel that meets bad data sets a flag, and the reference engine then says what was wrong."""
 
-from dataclasses import dataclass
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
-from qconv.codegen.vector import I64
-from qconv.compiler import assembly
-from qconv.compiler.arena import with_arena
-from qconv.compiler.steps import Buffer, KernelStep
-from qconv.compiler.views import View
+from qconv.arithmetic import elementwise
+from qconv.arithmetic.types import INT64
 from qconv.errors import InvalidValueError
 from qconv.graph.limits import Limits
-from qconv.graph.lowered import Graph
-from qconv.graph.tensor import Tensor
-from qconv.kernels.base import Kernel, Target
-from qconv.runtime.native_executable import NativeExecutable
-
-INT64 = np.dtype(np.int64)
+from qconv.graph.ops.indexing import Gather
+from qconv.graph.ops.map import Map
+from qconv.runtime.prepare import prepare
+from tests.support.random_graphs import RandomGraph
 
 
-@dataclass(frozen=True)
-class DoubleUnlessNegative(Kernel):
-    def emit(self, k):
-        x = k.buffer("input", I64).load()
-        k.buffer("output", I64).store(x + x)
-        with k.f.when(x < 0):
-            k.buffer("refusal", I64).store(k.f.scalar(1))
-
-    def describe(self):
-        return "double"
+def executable(op, threads):
+    """The operator on the constants 10, 20, 30 and on three given integers."""
+    g = RandomGraph(0)
+    graph, _ = g.finish([g.emit(op, np.int64([10, 20, 30]), *g.start(((3,), INT64)))])
+    return prepare(lambda: (graph, graph.outputs), "native", threads, Limits())
 
 
-def name_the_cause(inputs):
-    raise InvalidValueError(f"found {inputs[0].min()}")
-
-
-@pytest.mark.parametrize("checked", [False, True])
 @pytest.mark.parametrize("threads", [1, 3])
-def test_a_refusal_raises_and_leaves_the_model_usable(monkeypatch, checked, threads):
-    views = {"input": View.dense(0, INT64, (1,)), "output": View.dense(1, INT64, (1,))}
-    step = KernelStep(DoubleUnlessNegative(), 1, views, dict, 1.0, may_refuse=True)
-    plan = with_arena([Buffer("input", 8), Buffer("output", 8)], [step])
-    monkeypatch.setattr(assembly, "make_plan", lambda *_: plan)
-    graph = Graph({name: Tensor(name, (1,), INT64) for name in "xy"}, (), ("x",), ("y",))
-    artifact = assembly.compile_graph(graph, ["y"], Target("generic", checked=checked), threads, Limits())
-    model = NativeExecutable(artifact, lambda: SimpleNamespace(run=name_the_cause, run_stack=name_the_cause))
-    for run, good, bad in ((model.run, [4], [-7]), (model.run_stack, [[1], [2], [3], [4]], [[1], [2], [-7], [4]])):
-        with pytest.raises(InvalidValueError, match="found -7"):
-            run([np.int64(bad)])
-        np.testing.assert_array_equal(run([np.int64(good)])[0], np.int64(good) * 2)
+@pytest.mark.parametrize(
+    ("op", "expected", "bad", "message"),
+    [
+        (Gather(0), [20, 30, 10], 3, "indices into 3 entries, got 3"),
+        (Gather(0), [20, 30, 10], -(2**62), f"indices into 3 entries, got {-(2**62)}"),
+        (Map(elementwise.divide), [10, 10, -10], 0, "divisors other than 0"),
+    ],
+)
+def test_a_refusal_raises_and_leaves_the_model_usable(op, expected, bad, message, threads):
+    model, good, faulty = executable(op, threads), np.int64([1, 2, -3]), np.int64([1, bad, -3])
+    with pytest.raises(InvalidValueError, match=message):
+        model.run([faulty])
+    assert model.run([good])[0].tolist() == expected
+    with pytest.raises(InvalidValueError, match=message):
+        model.run_stack([np.stack([good, good, faulty, good])])
+    assert model.run_stack([np.stack([good] * 4)])[0].tolist() == [expected] * 4

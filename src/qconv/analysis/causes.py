@@ -9,14 +9,16 @@ import numpy as np
 
 from qconv.analysis.gaps import differs
 from qconv.analysis.layers import Layer, Values, fingerprint
+from qconv.arithmetic.expr import Expr
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.types import Array
+from qconv.frontend.compositions.softmax import divided_softmax, fixed_point_softmax, reciprocal_softmax
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.conv import Conv
-from qconv.graph.ops.elementwise import FloatAdd, Lookup, RescaledAdd, WeightedAdd
-from qconv.graph.ops.general import Ufunc
-from qconv.graph.ops.reduction import DividedSoftmax, FixedPointSoftmax, ReciprocalSoftmax
+from qconv.graph.ops.map import Map
+from qconv.graph.ops.reduction import Pool, Reduce
+from qconv.graph.quantized import average, float_add, float_average, rescaled_add, tabulated, weighted_add
 
 CauseKind: TypeAlias = Literal[
     "tie-direction",
@@ -50,22 +52,26 @@ class Cause:
     values: int
 
 
-_FORMULAS: dict[type[Op], str] = {
-    RescaledAdd: "a sum of separately rescaled inputs",
-    WeightedAdd: "one weighted integer sum",
-    FloatAdd: "a float32 sum",
-    Lookup: "a table of results",
-    FixedPointSoftmax: "a fixed-point softmax",
-    ReciprocalSoftmax: "a float32 softmax with a reciprocal",
-    DividedSoftmax: "a float32 softmax with a division",
+_FORMULAS: dict[object, str] = {
+    rescaled_add: "a sum of separately rescaled inputs",
+    weighted_add: "one weighted integer sum",
+    float_add: "a float32 sum",
+    tabulated: "a table of results",
+    fixed_point_softmax: "a fixed-point softmax",
+    reciprocal_softmax: "a float32 softmax with a reciprocal",
+    divided_softmax: "a float32 softmax with a division",
+    average: "average pool",
+    float_average: "float average pool",
 }
 _Change: TypeAlias = tuple[CauseKind, str, Op]
 
 
 def formula(op: Op) -> str:
-    if isinstance(op, Ufunc):
-        return op.function
-    return _FORMULAS.get(type(op)) or re.sub(r"(?<=.)(?=[A-Z])", " ", type(op).__name__).lower()
+    if isinstance(op, Map):
+        return _FORMULAS.get(op.formula) or op.formula.__name__.strip("_").replace("_", " ")
+    if isinstance(op, Pool):
+        return formula(op.finish) if op.finish else f"{op.function} pool"
+    return op.function if isinstance(op, Reduce) else re.sub(r"(?<=.)(?=[A-Z])", " ", type(op).__name__).lower()
 
 
 def causes_between(a: Layer, b: Layer, known: Values, ours: Array, theirs: Array) -> list[tuple[Cause, Array]]:
@@ -73,7 +79,7 @@ def causes_between(a: Layer, b: Layer, known: Values, ours: Array, theirs: Array
     differing = differs(ours, theirs)
     found: list[tuple[CauseKind, str]] = []
     settled_by = np.full(ours.shape, -1)
-    if [type(node.op) for node in a.nodes] == [type(node.op) for node in b.nodes]:
+    if [_form(node.op) for node in a.nodes] == [_form(node.op) for node in b.nodes]:
         changes: dict[Any, Op] = {}
         right = ~differing
         for node, other in zip(a.nodes, b.nodes, strict=True):
@@ -94,8 +100,20 @@ def causes_between(a: Layer, b: Layer, known: Values, ours: Array, theirs: Array
     return sorted(causes, key=lambda pair: -pair[0].values)
 
 
+def _form(op: Op) -> object:
+    """Equal for operators that differ only in the values of their settings."""
+    return formula(op), sorted(op.settings)
+
+
+def _summary(layer: Layer) -> str:
+    """A composition is known by its last formula."""
+    last = layer.nodes[-1].op
+    nodes = layer.nodes[-1:] if isinstance(last, Map) and "softmax" in formula(last) else layer.nodes[-4:]
+    return " + ".join(formula(node.op) for node in nodes)
+
+
 def _formulas(a: Layer, b: Layer) -> str:
-    ours, theirs = (" + ".join(formula(node.op) for node in layer.nodes[-4:]) for layer in (a, b))
+    ours, theirs = _summary(a), _summary(b)
     return f"{ours} with different constants" if ours == theirs else f"{ours} against {theirs}"
 
 
@@ -108,21 +126,23 @@ def _changes(op: Any, target: Any) -> Iterator[_Change]:
             "pairs of products clipped to 16 bits" if each.clipped_pairs else "exact sums" for each in (op, target)
         ]
         yield "16-bit-clipping", " against ".join(sides), (op := replace(op, clipped_pairs=target.clipped_pairs))
-    if getattr(op, "requantizer", None) and target.requantizer:
-        for kind, detail, requantizer in _requantizer_changes(op.requantizer, target.requantizer):
-            yield kind, detail, (op := replace(op, requantizer=requantizer))
+    if op.settings.get("requantizer") and target.settings["requantizer"]:
+        for kind, detail, requantizer in _requantizer_changes(
+            op.settings["requantizer"], target.settings["requantizer"]
+        ):
+            yield kind, detail, (op := op.changed(requantizer=requantizer))
     fields: dict[str, CauseKind] = {
         "bounds": "activation-bound",
         "rounding": "tie-direction",
         "by_reciprocal": "multiplier-precision",
     }
     for field, kind in fields.items():
-        if (ours := getattr(op, field, None)) != (theirs := getattr(target, field, None)):
+        if (ours := op.settings.get(field)) != (theirs := target.settings.get(field)):
             if field == "by_reciprocal":
                 ours, theirs = (
                     "multiplying by 1 / scale" if each else "dividing by the scale" for each in (ours, theirs)
                 )
-            yield kind, f"{ours} against {theirs}", (op := replace(op, **{field: getattr(target, field)}))
+            yield kind, f"{ours} against {theirs}", (op := op.changed(**{field: target.settings[field]}))
 
 
 def _requantizer_changes(a: Requantizer, b: Requantizer) -> Iterator[tuple[CauseKind, str, Requantizer]]:
@@ -154,6 +174,8 @@ class _Unwrapped(Requantizer):
     """The same rule, except that a result too large for int32 saturates."""
 
     def apply(self, sums: Any) -> Array:
+        if isinstance(sums, Expr):
+            return super().apply(sums)
         exact = np.asarray(sums, np.float64) * self.real_multipliers
         bound = np.where(exact > 0, self.high, self.low)
         return np.where(np.abs(exact) >= 2.0**29, bound, super().apply(sums)).astype(self.dtype)

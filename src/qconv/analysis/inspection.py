@@ -64,7 +64,7 @@ def inspect_model(model: Model, x: Inputs | None = None) -> Inspection:
     traced, layers = graph.traced, []
     for index, node in zip(positions(graph), graph.nodes, strict=True):
         op, output, step = node.op, graph.tensors[node.output], steps.get(node.output)
-        rescale: Requantizer | None = getattr(op, "requantizer", None)
+        rescale: Requantizer | None = op.settings.get("requantizer")
         reals = rescale.real_multipliers if rescale else None
         layers.append(
             LayerReport(
@@ -107,7 +107,7 @@ def positions(graph: Graph) -> list[int]:
 
 def _hazards(graph: Graph, node: Node) -> tuple[Hazard, ...]:
     op = node.op
-    if not isinstance(op, Conv):
+    if not isinstance(op, Conv) or op.order:
         return ()
     dtype, channels = graph.tensors[node.inputs[0]].dtype, op.output_channels
     found = (

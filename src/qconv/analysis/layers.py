@@ -123,6 +123,8 @@ def fingerprint(value: object) -> Hashable:
         )
     if isinstance(value, tuple | list):
         return tuple(map(fingerprint, value))
+    if isinstance(value, dict):
+        return fingerprint(sorted(value.items()))
     return value
 
 

@@ -15,11 +15,10 @@ from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.types import INT32, Array, type_range
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.conv import Conv, TransposedConv
-from qconv.graph.ops.elementwise import Dequantize, Quantize
 from qconv.graph.ops.movement import Pad
-from qconv.graph.ops.reduction import AveragePool, Pool, Sum
+from qconv.graph.ops.reduction import Pool
 from qconv.reference import run_op
-from qconv.reference.windows import from_channels_last, taps, to_channels_last
+from qconv.reference.windows import from_channels_last, to_channels_last
 
 
 class Mistake(NamedTuple):
@@ -37,19 +36,19 @@ def mistakes(op: Op) -> Iterator[Mistake]:
             yield Mistake("bias-missing", "the bias is left out", replace(op, bias=np.zeros_like(op.bias)))
         yield from _layouts(op)
     yield from _truncation(op)
-    if requantizer := getattr(op, "requantizer", None):
+    if requantizer := op.settings.get("requantizer"):
         yield from _rescaling(op, requantizer)
 
 
 def other_rules(op: Any) -> Iterator[Op]:
     """`op` with rounding that is sound, but that no named profile need have."""
-    if not (requantizer := getattr(op, "requantizer", None)):
+    if not (requantizer := op.settings.get("requantizer")):
         return
     shapes: list[dict[str, Any]] = [{"rounds_twice": True}, {}, {"product": "float32"}, {"product": "q15"}]
     roundings: list[Any] = ["half-up", "half-away", "half-even"]
     for shape, rounding in product(shapes, roundings):
         rule = Rescale(precision=requantizer.rule.precision, rounding=rounding, **shape)
-        yield replace(op, requantizer=replace(requantizer, rule=rule))
+        yield op.changed(requantizer=replace(requantizer, rule=rule))
     if isinstance(op, Conv) and not isinstance(op, TransposedConv) and not op.clipped_pairs and not op.wide:
         yield replace(op, clipped_pairs="channel-fastest")
 
@@ -92,24 +91,24 @@ def _zero_points(op: Any) -> Iterator[Mistake]:
         ("zero-point-missing", "is left out", 0),
     ]
     for kind, words, factor in slips:
-        if isinstance(op, Conv | Sum) and (zero_point := op.input_zero_point):
+        if zero_point := op.settings.get("input_zero_point"):
             detail = f"the input zero point {zero_point} {words}"
-            yield Mistake(kind, detail, wrong := replace(op, input_zero_point=factor * zero_point))
+            yield Mistake(kind, detail, wrong := op.changed(input_zero_point=factor * zero_point))
             if type(wrong) is Conv and any(wrong.window.before + wrong.window.after):
                 yield Mistake(kind, detail, partial(_padded, wrong, zero_point))
-        if any(zero_points := getattr(op, "zero_points", ())):
+        if any(zero_points := op.settings.get("zero_points", ())):
             for factors in ((factor, factor), (factor, 1), (1, factor)):
                 changed = tuple(a * b for a, b in zip(factors, zero_points, strict=True))
-                yield Mistake(kind, f"an input zero point {words}", replace(op, zero_points=changed))
-        if (requantizer := getattr(op, "requantizer", None)) and (zero_point := requantizer.zero_point):
+                yield Mistake(kind, f"an input zero point {words}", op.changed(zero_points=changed))
+        if (requantizer := op.settings.get("requantizer")) and (zero_point := requantizer.zero_point):
             detail, flipped = f"the output zero point {zero_point} {words}", factor * zero_point
-            yield Mistake(kind, detail, replace(op, requantizer=replace(requantizer, zero_point=flipped)))
+            yield Mistake(kind, detail, op.changed(requantizer=replace(requantizer, zero_point=flipped)))
         if isinstance(op, Conv) and op.weight_zero_points.any():
             wrong = replace(op, weight_zero_points=factor * op.weight_zero_points)
             yield Mistake(kind, f"the weight zero point {words}", wrong)
-        if isinstance(op, Quantize | Dequantize) and op.quantization.zero_points.any():
-            quantization = replace(op.quantization, zero_points=factor * op.quantization.zero_points)
-            yield Mistake(kind, f"the zero point {words}", replace(op, quantization=quantization))
+        if (quantization := op.settings.get("quantization")) and quantization.zero_points.any():
+            quantization = replace(quantization, zero_points=factor * quantization.zero_points)
+            yield Mistake(kind, f"the zero point {words}", op.changed(quantization=quantization))
 
 
 def _layouts(op: Conv) -> Iterator[Mistake]:
@@ -148,28 +147,19 @@ def _truncation(op: Any) -> Iterator[Mistake]:
     directions: dict[Any, str] = {"floor": "as by >>", "truncate": "as by a cast or /"}
     for rounding, words in directions.items():
         detail = f"the fraction is dropped, {words}, instead of rounded"
-        if requantizer := getattr(op, "requantizer", None):
+        if requantizer := op.settings.get("requantizer"):
             rules = [Rescale(rounding=rounding), Rescale(rounding=rounding, rounds_twice=True)]
             rules += [Rescale(rounding=rounding, product="float32", zero_point_first=early) for early in (False, True)]
             for rule in rules:
-                yield Mistake("truncation", detail, replace(op, requantizer=replace(requantizer, rule=rule)))
-        elif isinstance(op, Quantize):
-            yield Mistake("truncation", detail, replace(op, rounding=rounding, vector_width=1))
-        elif isinstance(op, AveragePool):
-            yield Mistake(
-                "truncation", detail, partial(_truncated_mean, op, np.floor if rounding == "floor" else np.trunc)
-            )
-
-
-def _truncated_mean(op: AveragePool, drop: Compute, x: Array) -> Array:
-    wide = to_channels_last(x, op.channels_last).astype(np.float64)
-    y = drop(np.nanmean(list(taps(wide, op.window, np.nan)), axis=0))
-    return from_channels_last(np.clip(y, *op.bounds or type_range(x.dtype)).astype(x.dtype), op.channels_last)
+                yield Mistake("truncation", detail, op.changed(requantizer=replace(requantizer, rule=rule)))
+        elif "rounding" in op.settings:
+            whole_vectors = {"vector_width": 1} if "vector_width" in op.settings else {}
+            yield Mistake("truncation", detail, op.changed(rounding=rounding, **whole_vectors))
 
 
 def _rescaling(op: Any, requantizer: Requantizer) -> Iterator[Mistake]:
     def changed(**changes: Any) -> Op:
-        return replace(op, requantizer=replace(requantizer, **changes))
+        return op.changed(requantizer=replace(requantizer, **changes))
 
     low, high = type_range(requantizer.dtype)
     if (requantizer.low, requantizer.high) != (low, high):

@@ -13,9 +13,11 @@ from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.types import INT64, Array
 from qconv.graph.lowered import Node
 from qconv.graph.ops.conv import Conv, TransposedConv
-from qconv.graph.ops.elementwise import Dequantize, Elementwise, Quantize
+from qconv.graph.ops.indexing import Gather
+from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Reshape, Slice, Transpose
-from qconv.graph.ops.reduction import Pool, Softmax, Sum
+from qconv.graph.ops.reduction import Pool, Reduce
+from qconv.graph.quantized import quantize
 from qconv.graph.tensor import Shape
 from qconv.graph.window import Window
 from qconv.reference import run_op
@@ -60,21 +62,22 @@ def working(profile: str, layer: Layer, known: Values, index: Shape) -> Working:
     node, index = _computing_node(layer, values, index)
     op, operands = node.op, [values[name] for name in node.inputs]
     steps: dict[str, Any] = {}
-    if isinstance(op, Conv):
+    settings, requantizer = op.settings, op.settings.get("requantizer")
+    if isinstance(op, Conv) and not op.order:
         terms, steps = _convolution(op, operands, index)
     else:
-        terms = tuple(_operands(op, operands, values[node.output], index))
-        if requantizer := getattr(op, "requantizer", None):
+        terms = tuple(_terms(layer, node, values, index))
+        if requantizer:
             steps = _rescale(requantizer, _unscaled(op, operands), index)
-        elif isinstance(op, Quantize | Dequantize) and op.quantization.per_tensor:
-            steps = {"scale": op.quantization.scale, "zero point": op.quantization.zero_point}
+        elif isinstance(op, Map) and (quantization := settings.get("quantization")) and quantization.per_tensor:
+            steps = {"scale": quantization.scale, "zero point": quantization.zero_point}
         elif isinstance(op, Pool) and op.bounds:
             steps = {"lowest": op.bounds[0], "highest": op.bounds[1]}
     rule = formula(op)
-    if requantizer := getattr(op, "requantizer", None):
+    if requantizer:
         rule = requantizer.rule.describe() if isinstance(op, Conv) else f"{rule}; {requantizer.rule.describe()}"
-    elif isinstance(op, Quantize):
-        rule = f"{'x * (1 / scale)' if op.by_reciprocal else 'x / scale'}, {op.rounding}"
+    elif isinstance(op, Map) and op.formula is quantize:
+        rule = f"{'x * (1 / scale)' if settings.get('by_reciprocal') else 'x / scale'}, {settings['rounding']}"
     steps["output"] = output
     return Working(profile, rule, terms, {name: steps[name] for name in STEP_ORDER if name in steps})
 
@@ -145,7 +148,7 @@ def _convolution(op: Conv, operands: list[Array], index: Shape) -> tuple[tuple[T
 def _unscaled(op: Any, operands: list[Array]) -> Array:
     """What an operator hands to its requantizer."""
     identity = Requantizer.of(Rescale(product="float64"), 1.0, 0, INT64)
-    return run_op(replace(op, requantizer=identity), *operands)
+    return run_op(op.changed(requantizer=identity), *operands)
 
 
 def _rescale(requantizer: Requantizer, sums: Array, index: Shape) -> dict[str, Any]:
@@ -166,23 +169,47 @@ def _rescale(requantizer: Requantizer, sums: Array, index: Shape) -> dict[str, A
     return steps
 
 
-def _operands(op: object, operands: list[Array], result: Array, index: Shape) -> Iterator[Term]:
-    x, positions = operands[0], []
-    if isinstance(op, Elementwise):
-        for x in operands:
-            position = tuple(min(at, size - 1) for at, size in zip(index[len(index) - x.ndim :], x.shape, strict=True))
-            yield Term(position, x[position].item())
+def _terms(layer: Layer, node: Node, values: Values, index: Shape) -> Iterator[Term]:
+    """The values behind one result. Tensors that lowering made up are followed back to those that the file has."""
+    writers = {inner.output: inner for inner in layer.nodes if layer.graph.tensors[inner.output].internal}
+    reads = list(_reads(node, values, index))
+    if not any(name in writers for name, _ in reads):
+        yield from (Term(position, values[name][position].item()) for name, position in reads)
+        return
+    seen = set(reads)
+    for name, position in reads:  # it grows as it is walked
+        found = (
+            [read for read in _reads(writers[name], values, position) if read not in seen] if name in writers else []
+        )
+        seen.update(found)
+        reads += found
+    named = sorted(read for read in seen if not layer.graph.tensors[read[0]].internal)
+    yield from (Term(position, values[name][position].item()) for name, position in named)
+
+
+def _reads(node: Node, values: Values, index: Shape) -> Iterator[tuple[str, Shape]]:
+    op, first = node.op, node.inputs[0]
+    x, positions = values[first], []
+    if isinstance(op, Map):
+        for name in node.inputs:
+            shape = values[name].shape
+            yield (
+                name,
+                tuple(min(at, size - 1) for at, size in zip(index[len(index) - len(shape) :], shape, strict=True)),
+            )
     elif isinstance(op, Pool):
         channel = _split(index, op.window.rank, op.channels_last)[2]
         reads = _under_window(op.window, x, index, op.channels_last, range(channel, channel + 1))
         positions = [position for _, position in reads if position is not None]
-    elif isinstance(op, Softmax):
-        positions = [(*index[:-1], at) for at in range(x.shape[-1])]
-    elif isinstance(op, Sum):
+    elif isinstance(op, Reduce):
         reduced = [1 if axis in op.axes else size for axis, size in enumerate(x.shape)]
-        start = np.unravel_index(np.ravel_multi_index(index, result.shape) if index else 0, reduced)
+        start = np.unravel_index(np.ravel_multi_index(index, values[node.output].shape) if index else 0, reduced)
         extent = [size if axis in op.axes else 1 for axis, size in enumerate(x.shape)]
         positions = [tuple(np.add(start, offset).tolist()) for offset in np.ndindex(*extent)]
+    elif isinstance(op, Gather):
+        picks = values[node.inputs[1]]
+        pick = int(picks[index[op.axis :][: picks.ndim]]) % x.shape[op.axis]
+        positions = [(*index[: op.axis], pick, *index[op.axis + picks.ndim :])]
     elif isinstance(op, Reshape | Slice | Transpose):
         positions = [_moved_from(op, x, index)]
-    yield from (Term(position, x[position].item()) for position in positions)
+    yield from ((first, position) for position in positions)

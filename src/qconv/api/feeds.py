@@ -84,13 +84,14 @@ def _typed(tensor: SourceTensor, value: Any, source: SourceGraph) -> Array:
         with np.errstate(over="ignore"):
             return x.astype(tensor.dtype, copy=False)
     if x.dtype.kind == "f" and tensor.quantization and tensor.dtype.kind in "iu":
-        from qconv.graph.ops.elementwise import Quantize  # here, because a warm start needs neither
+        from qconv.graph.ops.map import Map  # here, because a warm start needs none of these
+        from qconv.graph.quantized import quantize
         from qconv.reference import run_op
 
         rounding: Rounding = "half-even" if source.family == "onnx" else "half-away"
-        quantize = Quantize(quantization=tensor.quantization, dtype=tensor.dtype, rounding=rounding)
+        op = Map(quantize, quantization=tensor.quantization, dtype=tensor.dtype, rounding=rounding)
         with np.errstate(over="ignore"):
-            return run_op(quantize, x.astype(np.float32))
+            return run_op(op, x.astype(np.float32))
     # Python's integers arrive as int64. Any narrower type is the caller's choice, and a wrong one is a mistake.
     if x.dtype == np.int64 and tensor.dtype.kind in "iu":
         low, high = type_range(tensor.dtype)

@@ -5,7 +5,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from qconv.arithmetic.rounding import round_float, saturate
+from qconv.arithmetic.expr import saturate
+from qconv.arithmetic.rounding import round_float
 from qconv.arithmetic.types import DType
 from qconv.errors import InvalidValueError
 

@@ -6,9 +6,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qconv.arithmetic import expr
+from qconv.arithmetic.expr import Expr, Term, cast, clip, fma, where
 from qconv.arithmetic.rescale import Rescale, split_multipliers
-from qconv.arithmetic.rounding import Rounding, fused_multiply_add, round_float, shift_right, wrap_int32
-from qconv.arithmetic.types import INT32_MAX, INT32_MIN, Array, DType, type_range
+from qconv.arithmetic.rounding import Rounding, round_float, shift_right, wrap_int32
+from qconv.arithmetic.types import INT32_MAX, INT32_MIN, INT64, Array, DType, type_range
 from qconv.errors import InvalidValueError
 
 
@@ -50,27 +52,33 @@ class Requantizer:
             return np.zeros_like(shifts), np.minimum((multipliers + 2**15) >> 16, 32767), np.maximum(15 - shifts, 0)
         return np.zeros_like(shifts), multipliers, np.maximum(31 - shifts, 0)
 
+    @property
+    def depends_on_channel(self) -> bool:
+        return self.multipliers.size > 1 or self.rule.vector_width > 1
+
     def in_tail(self, channels: int) -> Array:
         """Which channels take the rule's `tail_rounding`."""
         return np.arange(channels) >= channels - channels % self.rule.vector_width
 
-    def apply(self, sums: ArrayLike) -> Array:
+    def apply(self, sums: Term) -> Term:
+        """In an expression it stays one primitive, for which the compiler has quick forms."""
+        if isinstance(sums, Expr):
+            return expr.apply("requantize", self.dtype, (sums,), self)
         return self.stages(sums)["output"]
 
-    def stages(self, sums: ArrayLike) -> dict[str, Array]:
+    def stages(self, sums: Term) -> dict[str, Term]:
         """Every intermediate value by name, in order, ending with "unclamped" and "output"."""
-        sums = np.asarray(sums, np.int64)
         run = self._fixed_point_stages if self.rule.is_fixed_point else self._float_stages
         with np.errstate(all="ignore"):
             stages = run(sums, self.rule.rounding)
             if self.rule.vector_width > 1:
-                in_tail, tail = self.in_tail(sums.shape[-1]), run(sums, self.rule.tail_rounding)
-                stages = {name: np.where(in_tail, tail[name], body) for name, body in stages.items()}
-        stages["output"] = np.clip(stages["unclamped"], self.low, self.high).astype(self.dtype)
+                in_tail, tail = self.in_tail((1, *sums.shape)[-1]), run(sums, self.rule.tail_rounding)
+                stages = {name: where(in_tail, tail[name], body) for name, body in stages.items()}
+        stages["output"] = cast(clip(stages["unclamped"], self.low, self.high), self.dtype)
         return stages
 
-    def _fixed_point_stages(self, sums: Array, rounding: Rounding) -> dict[str, Array]:
-        left, factor, right = self.fixed_point()
+    def _fixed_point_stages(self, sums: Term, rounding: Rounding) -> dict[str, Term]:
+        sums, (left, factor, right) = cast(sums, INT64), self.fixed_point()
         value = (wrap_int32(sums << left) if self.rule.rounds_twice else sums) * factor
         stages = {"product": value}
         if self.rule.rounds_twice:
@@ -79,18 +87,18 @@ class Requantizer:
         stages["unclamped"] = wrap_int32(stages["rounded"] + self.zero_point)
         return stages
 
-    def _float_stages(self, sums: Array, rounding: Rounding) -> dict[str, Array]:
+    def _float_stages(self, sums: Term, rounding: Rounding) -> dict[str, Term]:
         rule = self.rule
         real = np.float64 if rule.product == "float64" else np.float32
         early = self.zero_point if rule.zero_point_first else 0
         if rule.product == "float32-fused":
-            product = fused_multiply_add(sums, self.real_multipliers, early)
+            product = fma(sums, self.real_multipliers, early)
         else:
-            product = sums.astype(real) * self.real_multipliers.astype(real) + real(early)
-        rounded = np.clip(round_float(product, rounding), -(2.0**40), 2.0**40).astype(np.int64)
+            product = cast(sums, real) * self.real_multipliers.astype(real) + real(early)
+        rounded = cast(clip(round_float(product, rounding), -(2.0**40), 2.0**40), INT64)
         late = self.zero_point - early
         if rule.overflows:
-            unclamped = wrap_int32(np.where((rounded < INT32_MIN) | (rounded > INT32_MAX), INT32_MIN, rounded) + late)
+            unclamped = wrap_int32(where((rounded < INT32_MIN) | (rounded > INT32_MAX), INT32_MIN, rounded) + late)
         else:
             unclamped = rounded + late
         return {"product": product, "rounded": rounded, "unclamped": unclamped}

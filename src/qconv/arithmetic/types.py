@@ -28,3 +28,7 @@ def every_value(dtype: DType) -> Array:
     """Of a narrow integer type, in order."""
     low, high = type_range(dtype)
     return np.arange(low, high + 1, dtype=dtype)
+
+
+def lowest_finite(dtype: DType) -> float:
+    return float(np.finfo(dtype).min) if dtype.kind == "f" else type_range(dtype)[0]

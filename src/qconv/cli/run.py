@@ -11,7 +11,7 @@ from qconv.cli.common import print_json, print_table, say
 from qconv.errors import InvalidValueError
 
 if TYPE_CHECKING:
-    from qconv.arithmetic.rounding import Array
+    from qconv.arithmetic.types import Array
 
 _SAMPLES_SHOWN = 20
 

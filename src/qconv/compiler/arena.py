@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from qconv.compiler.steps import Buffer, Plan, Step
-from qconv.kernels.base import aligned
+from qconv.compiler.plan import Buffer, Plan
+from qconv.kernels.family import Step
+from qconv.memory import aligned
 
 
 def with_arena(buffers: Sequence[Buffer], steps: Sequence[Step]) -> Plan:
     lifetimes: dict[int, range] = {}
     for time, step in enumerate(steps):
-        for view in step.views.values():
+        for view in step.request.views.values():
             if buffers[view.buffer].kind == "arena":
                 lifetimes[view.buffer] = range(lifetimes.get(view.buffer, (time,))[0], time + 1)
 

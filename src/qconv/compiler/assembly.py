@@ -10,13 +10,14 @@ from qconv.arithmetic.types import Array
 from qconv.compiler import routines
 from qconv.compiler.artifact import ARENA, CONSTANTS, FAULT, FIRST_PORT, REFUSAL, SCRATCH, Artifact, CompiledStep, ports
 from qconv.compiler.driver import Driver
+from qconv.compiler.plan import Plan
 from qconv.compiler.planner import make_plan
-from qconv.compiler.steps import KernelStep, Plan
-from qconv.compiler.tiling import task_count
-from qconv.compiler.views import View
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph
 from qconv.kernels.base import Routine, Target, place
+from qconv.kernels.family import Step
+from qconv.kernels.tiling import task_count
+from qconv.kernels.views import View
 
 _WORK_WORTH_WAKING = 400_000
 
@@ -31,8 +32,6 @@ def plan_for(graph: Graph, wanted: Sequence[str], target: Target, threads: int) 
 
 def compile_graph(graph: Graph, wanted: Sequence[str], target: Target, threads: int, limits: Limits) -> Artifact:
     plan, sample_threads = plan_for(graph, wanted, target, threads)
-    if not all(isinstance(step, KernelStep) for step in plan.steps):
-        raise NotImplementedError("a step has no kernel")
     limits.check("arena_bytes", plan.arena_bytes + sample_threads * plan.scratch_bytes, "bytes of working memory")
     assembly, machine = Assembly(plan, target, sample_threads), routines.host_machine(target)
     objects = routines.compile_routines(tuple(assembly.routines), machine, threads)
@@ -66,15 +65,15 @@ class Assembly:
             index: self._keep([buffer.data]) for index, buffer in enumerate(plan.buffers) if buffer.data is not None
         }
         self.routines = {Routine(Driver(), replace(target, checked=False)): 0}
-        self.steps = tuple(self._compiled(step) for step in plan.steps if isinstance(step, KernelStep))
+        self.steps = tuple(self._compiled(step) for step in plan.steps)
         self.constants = self._block[: self._used]
 
-    def _compiled(self, step: KernelStep) -> CompiledStep:
-        constants, checked = step.pack(), self._target.checked
+    def _compiled(self, step: Step) -> CompiledStep:
+        constants, checked = step.kernel.pack(step.request, self._target.isa), self._target.checked
         # Each buffer's slot, and the offsets of its first element and of its two bounds.
-        buffers = {name: self._locate(view) for name, view in step.views.items()}
+        buffers = {name: self._locate(view) for name, view in step.request.views.items()}
         buffers["scratch"] = (SCRATCH, 0, 0, step.scratch_bytes)
-        if step.may_refuse:
+        if step.request.may_refuse:
             buffers["refusal"] = (REFUSAL, 0, 0, 8)
         operands = [(CONSTANTS, self._keep(list(constants.values()))), *(buffer[:2] for buffer in buffers.values())]
         if checked:

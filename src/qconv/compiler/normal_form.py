@@ -1,33 +1,36 @@
 """Rewrites a convolution as the simplest ordinary ones in three dimensions that compute it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
-from qconv.compiler.fusion import Fused
-from qconv.compiler.images import in_three_dimensions
-from qconv.compiler.layer import Layer
-from qconv.compiler.views import View
+from qconv.arithmetic.expr import Expr
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.window import Window
+from qconv.kernels.convolution import Convolution
+from qconv.kernels.images import in_three_dimensions
+from qconv.kernels.views import View
 
 _FEW_PIXELS = 64
 
 
-def layers_of(op: Conv, views: dict[str, View], fused: Fused, zero_point: View | None) -> Iterator[Layer]:
+def convolutions_of(op: Conv, views: dict[str, View], after: Expr, zero_point: View | None) -> Iterator[Convolution]:
     """`views` are channels-last."""
     window, images = in_three_dimensions(op.window, views)
     op = replace(op, window=window, weights=op.weights.reshape(op.output_channels, *window.kernel, -1))
-    for part, part_images in _phases(op, images) if isinstance(op, TransposedConv) else [(op, images)]:
-        yield Layer(*_simplified(_without_idle_taps(part, part_images), part_images), fused, zero_point)
+    transposed = isinstance(op, TransposedConv)
+    for part, part_images in _phases(op, images) if transposed else [(op, images)]:
+        simplest = _simplified(_without_idle_taps(part, part_images), part_images)
+        yield Convolution(*simplest, after, zero_point, taps_reversed=transposed)
 
 
 def _without_idle_taps(op: Conv, images: dict[str, View]) -> Conv:
     """Under a wide dilation the outer taps may see nothing but padding, which a band would still have to hold."""
-    if op.clipped_pairs:  # padding takes part in the pairs
+    if op.clipped_pairs or op.order:  # padding takes part in the pairs, and in the blocks
         return op
     window, kept, before = op.window, [], []
     for axis, (size, outputs) in enumerate(zip(images["input"].shape[1:4], images["output"].shape[1:4], strict=True)):
@@ -42,24 +45,30 @@ def _without_idle_taps(op: Conv, images: dict[str, View]) -> Conv:
 def _phases(op: Conv, images: dict[str, View]) -> Iterator[tuple[Conv, dict[str, View]]]:
     """Outputs that are a whole stride apart see the same taps, so each such phase is an ordinary convolution."""
     window, (samples, *size, channels) = op.window, images["output"].shape
-    for phase in product(*map(range, map(min, window.strides, size))):
-        taps, dilations, before = [], [], []
-        for start, count, stride, dilation, pad in zip(
-            phase, window.kernel, window.strides, window.dilations, window.before, strict=True
-        ):
-            reaching = [tap for tap in reversed(range(count)) if (start + pad - tap * dilation) % stride == 0]
-            taps.append(reaching)
-            dilations.append(dilation // math.gcd(stride, dilation))
-            before.append((reaching[0] * dilation - start - pad) // stride if reaching else 0)
-        if all(taps):
-            weights = op.weights[np.ix_(range(channels), *taps)]
-        else:  # only the bias reaches these outputs
-            zeros = op.weight_zero_points.astype(op.weights.dtype).reshape(-1, 1, 1, 1, 1)
-            weights = zeros.repeat(op.weights.shape[-1], axis=-1)
-        part = Window(weights.shape[1:4], (1, 1, 1), tuple(dilations), tuple(before), (0, 0, 0))
+    axes = list(map(_axis_phases, size, window.kernel, window.strides, window.dilations, window.before))
+    if any(len(phases) < min(stride, count) for phases, stride, count in zip(axes, window.strides, size, strict=True)):
+        # Only the bias reaches some outputs. All get it first, so that the steps number no more than the taps.
+        zeros = op.weight_zero_points.astype(op.weights.dtype).reshape(-1, 1, 1, 1, 1)
+        outside = replace(Window.of((1, 1, 1)), before=(0, size[1], 0))
+        yield replace(op, window=outside, weights=zeros.repeat(op.weights.shape[-1], axis=-1)), images
+    dilations = tuple(map(int.__floordiv__, window.dilations, map(math.gcd, window.strides, window.dilations)))
+    for choice in product(*axes):
+        phase, taps, before = zip(*choice, strict=True)
+        weights = op.weights[np.ix_(range(channels), *taps)]
+        part = Window(weights.shape[1:4], (1, 1, 1), dilations, before, (0, 0, 0))
         ranges = [range(samples), *map(range, phase, size, window.strides), range(channels)]
         views = {name: view if name == "input" else view.sliced(ranges) for name, view in images.items()}
         yield replace(op, window=part, weights=weights), views
+
+
+def _axis_phases(size: int, count: int, stride: int, dilation: int, pad: int) -> list[tuple[int, list[int], int]]:
+    """For each phase that a tap reaches: its first output, those taps from the last, and the padding before them."""
+    reaching = defaultdict(list)
+    for tap in reversed(range(count)):
+        reaching[(tap * dilation - pad) % stride].append(tap)
+    return [
+        (start, taps, (taps[0] * dilation - start - pad) // stride) for start, taps in reaching.items() if start < size
+    ]
 
 
 def _simplified(op: Conv, images: dict[str, View]) -> tuple[Conv, dict[str, View]]:

@@ -6,28 +6,28 @@ from typing import Literal
 import numpy as np
 
 from qconv.arithmetic.types import Array
-from qconv.compiler.steps import Buffer
-from qconv.compiler.views import Order, View, channels_last_order, plain_order
-from qconv.graph.lowered import Graph, Node
+from qconv.compiler.plan import Buffer
+from qconv.graph.lowered import Graph
 from qconv.graph.ops.conv import Conv
-from qconv.graph.ops.elementwise import Elementwise
-from qconv.graph.ops.general import Gather
+from qconv.graph.ops.indexing import Gather
+from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Concat, Pad, Slice, Transpose
 from qconv.graph.ops.reduction import Pool
-from qconv.graph.tensor import Tensor
+from qconv.graph.tensor import Shape, Tensor
+from qconv.kernels.views import Order, View, channels_last_order, plain_order
 
 _LONG_RUN = 128
 
 
 class Storage:
-    def __init__(self, graph: Graph, nodes: Sequence[Node], wanted: Sequence[str]) -> None:
+    def __init__(self, graph: Graph, wanted: Sequence[str]) -> None:
         self.buffers: list[Buffer] = []
         self._tensors = graph.tensors
         self.views = {name: self._new("input", graph.tensors[name]) for name in graph.inputs}
         self.results = {name: self._new("output", graph.tensors[name]) for name in wanted}
-        self._wishes = _wishes(graph, nodes, wanted)
+        self._wishes = _wishes(graph, wanted)
         self._parts: dict[str, tuple[str, int, int]] = {}
-        for node in nodes:
+        for node in graph.nodes:
             if isinstance(node.op, Concat):
                 start = 0
                 for name in node.inputs:
@@ -45,18 +45,15 @@ class Storage:
         self.buffers.append(Buffer("constant", data.nbytes, np.array(data, order="C", copy=None)))
         return View.dense(len(self.buffers) - 1, data.dtype, data.shape)
 
-    def lengthened(self, view: View, target: View) -> View:
-        """A small constant, written out along `target`'s fastest axes so that a kernel gets long runs of it."""
-        data = self.buffers[view.buffer].data
-        if data is None or data.shape != view.shape or not 1 < view.size < _LONG_RUN:
-            return view
-        shape, run = [1] * (len(target.shape) - data.ndim) + list(data.shape), 1
-        for axis in reversed(target.order):
-            if run < _LONG_RUN and run * target.shape[axis] <= _LONG_RUN**2:
-                shape[axis], run = target.shape[axis], run * target.shape[axis]
-        return self.constant(np.broadcast_to(data, shape).transpose(target.order)).transposed(
-            np.argsort(target.order).tolist()
-        )
+    def laid_out(self, data: Array, shape: Shape, order: Order) -> View:
+        """A constant that broadcasts to `shape`, in this order. A small one is repeated, to give a kernel long runs."""
+        sizes, run = [1] * (len(shape) - data.ndim) + list(data.shape), 1
+        for axis in reversed(order) if 1 < data.size < _LONG_RUN else ():
+            # Along an axis where it does not change, a kernel takes it as a scalar.
+            if run < _LONG_RUN and run * shape[axis] <= _LONG_RUN**2 and (run > 1 or shape[axis] < _LONG_RUN):
+                sizes[axis] = shape[axis]
+            run *= shape[axis]
+        return self.constant(np.broadcast_to(data, sizes).transpose(order)).transposed(np.argsort(order).tolist())
 
     def temporary(self, like: Tensor | View, order: Order | None = None) -> View:
         return self._new("arena", like, order)
@@ -99,16 +96,16 @@ def _fastest(view: View, order: Order) -> int:
     return next((axis for axis in reversed(order) if view.shape[axis] > 1), 0)
 
 
-def _wishes(graph: Graph, nodes: Sequence[Node], wanted: Sequence[str]) -> dict[str, Order]:
+def _wishes(graph: Graph, wanted: Sequence[str]) -> dict[str, Order]:
     """Convolutions and pools want channels last, and the wish passes back through whatever does not care."""
     wishes = {name: plain_order(len(graph.tensors[name].shape)) for name in wanted}
-    for node in reversed(nodes):
+    for node in reversed(graph.nodes):
         op, wish = node.op, wishes.get(node.output)
         if isinstance(op, Conv | Pool):
             wishes[node.inputs[0]] = channels_last_order(len(graph.tensors[node.inputs[0]].shape), op.channels_last)
         elif wish and isinstance(op, Transpose):
             wishes.setdefault(node.inputs[0], tuple(op.order[axis] for axis in wish))
-        elif wish and isinstance(op, Elementwise | Pad | Slice | Concat | Gather):
+        elif wish and isinstance(op, Map | Pad | Slice | Concat | Gather):
             for name in node.inputs:
                 if len(graph.tensors[name].shape) == len(wish):
                     wishes.setdefault(name, wish)

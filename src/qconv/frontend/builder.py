@@ -3,12 +3,19 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
+
+from qconv.arithmetic import elementwise
 from qconv.arithmetic.profile import Family, Fidelity, Profile
-from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import FLOAT16, FLOAT32, Array
 from qconv.errors import QConvError
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.base import Op
+from qconv.graph.ops.conv import Conv
+from qconv.graph.ops.map import Map
+from qconv.graph.ops.matmul import MatMul
+from qconv.graph.ops.reduction import Pool, Reduce
 from qconv.graph.source import SourceNode
 from qconv.graph.tensor import Quantization, Tensor
 from qconv.reference import run_op
@@ -57,12 +64,16 @@ class Builder:
     def emit(
         self,
         op: Op,
-        inputs: Sequence[Tensor],
+        operands: Sequence[Tensor | Array],
         name: str | None = None,
         quantization: Quantization | None = None,
         fidelity: Fidelity | None = None,
     ) -> Tensor:
         """Add a node and return its output, which is internal unless it is given the file's `name` for it."""
+        inputs = [x if isinstance(x, Tensor) else self.constant(np.asarray(x)) for x in operands]
+        if isinstance(op, Conv | MatMul | Pool | Reduce) and inputs[0].dtype == FLOAT16:
+            widened = [self.emit(Map(elementwise.convert, dtype=FLOAT32), [x], fidelity=fidelity) for x in inputs]
+            op, inputs = Map(elementwise.convert, dtype=FLOAT16), [self.emit(op, widened, fidelity=fidelity)]
         shape, dtype = op.result(*inputs)
         output = name or self._unused_name()
         self.limits.check_tensor(output, shape, dtype.itemsize)

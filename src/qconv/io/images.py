@@ -11,8 +11,9 @@ from qconv.api.feeds import fit
 from qconv.api.model import Model, TensorInfo, session_of
 from qconv.arithmetic.types import Array, type_range
 from qconv.errors import InvalidValueError
-from qconv.graph.ops.elementwise import Quantize
+from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Reshape, Transpose
+from qconv.graph.quantized import quantize
 
 # Pillow's other formats either have no signature, so that raw bytes pass for them, or start outside programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
@@ -181,8 +182,8 @@ def _calibrated_range(model: Model) -> tuple[float, float] | None:
         for node in graph.nodes if graph else ():
             if node.inputs[0] == name and isinstance(node.op, Reshape | Transpose):
                 name = node.output
-            elif node.inputs[0] == name and isinstance(node.op, Quantize):
-                quantization, dtype = node.op.quantization, node.op.dtype
+            elif node.inputs[0] == name and isinstance(node.op, Map) and node.op.formula is quantize:
+                quantization, dtype = node.op.settings["quantization"], node.op.settings["dtype"]
                 break
     if quantization is None or not quantization.per_tensor or dtype.kind not in "iu" or not quantization.scale > 0:
         return None

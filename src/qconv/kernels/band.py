@@ -26,6 +26,8 @@ class Image(NamedTuple):
     size: tuple[int, ...]
     channels: int
     strides: tuple[int, ...]
+    channel_stride: int = 1
+    """0 for an operand that is the same in every channel."""
 
     def at(self, pointer: Pointer, *coordinates: Index) -> Pointer:
         return pointer + dot_product(coordinates, self.strides[: len(coordinates)])

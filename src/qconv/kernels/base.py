@@ -113,6 +113,11 @@ class Emitter:
         row = rows + index * (ALIGNMENT // rows.element.bytes)
         return row.load(lanes or self.isa.vector_bytes // rows.element.bytes, fresh=True)
 
+    def refuse_if(self, condition: Value) -> None:
+        """Report bad data. The kernel goes on, so it must still keep inside its buffers."""
+        with self.f.when(condition.any()):
+            self.buffer("refusal", I64).store(self.f.scalar(1))
+
     def task(self, *counts: int) -> list[Index]:
         """This task's coordinates in a grid with these counts, after a first one whose count is left to run time."""
         return unravel(self.f.index, counts)

@@ -1,23 +1,31 @@
 """Dense and grouped convolution of any geometry. A task is one band of rows by some blocks of output channels."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from qconv.arithmetic.types import Array
+from qconv.codegen.isa import Isa
 from qconv.codegen.isa.dot import Dot
-from qconv.codegen.vector import I64, U8, Index, Pointer, Value, concat, minimum
+from qconv.codegen.vector import I8, U8, Element, Index, Pointer, Value, concat, minimum
 from qconv.kernels.band import Band, Image
-from qconv.kernels.base import Constants, Emitter, Kernel, ceil_div, cover
-from qconv.kernels.epilogue import Epilogue
+from qconv.kernels.base import Constants, Emitter, ceil_div, cover
+from qconv.kernels.convolution import Convolution
+from qconv.kernels.epilogue import Epilogue, Stripe
+from qconv.kernels.family import KernelFamily, Resources, Step
 from qconv.kernels.tile import UNROLL, DotKind, Tile, dot_of
+from qconv.kernels.tiling import CACHE_BYTES, Tiling, Workload, best_tiling
 
 
 @dataclass(frozen=True)
-class Dense(Kernel):
+class Dense(KernelFamily):
     band: Band
-    output: Image
-    residual: Image | None
+    images: tuple[tuple[str, Image], ...]
+    """The output, and then the epilogue's operands."""
     groups: int
     passes: tuple[DotKind, ...]
     """The reduction runs once for each, with weights of its own."""
@@ -29,6 +37,59 @@ class Dense(Kernel):
     block_channels: int
     blocks_per_task: int
     epilogue: Epilogue
+
+    @classmethod
+    def offers(cls, request: Convolution, resources: Resources) -> Iterator[Step]:
+        op, output, isa = request.op, request.image("output"), resources.isa
+        if op.order or request.is_depthwise:
+            return
+        groups = op.groups // _groups_to_merge(request, isa)
+        for passes in _pass_choices(request, isa):
+            dot = dot_of(isa, passes[0])
+            flips_sign, stored = (
+                dot.input.bits == 8 and dot.input != request.image("input").element,
+                _stored_type(request, dot),
+            )
+            row = request.band(1, dot.input, flips_sign)
+            steps = len(passes) * _steps(*reduction_runs(request, row, groups), dot)
+            workload = replace(
+                workload_of(request, isa, row, dot, groups, steps), weight_bytes=op.weights.size * stored.bytes
+            )
+            if tiling := best_tiling(workload, resources.threads):
+                break
+        assert tiling
+        band = request.band(tiling.rows, dot.input, flips_sign)
+        runs, run_length = reduction_runs(request, band, groups)
+        kernel = cls(
+            band=band,
+            images=request.outer_images,
+            groups=groups,
+            passes=passes,
+            runs=runs,
+            run_length=run_length,
+            tile=tile_for(tiling, stored, tiling.rows * output.size[2], dot, isa, workload.weight_bytes),
+            block_channels=tiling.vectors * isa.lanes,
+            blocks_per_task=tiling.blocks_per_task,
+            epilogue=request.epilogue,
+        )
+        yield Step(kernel, request, request.samples * kernel.tasks, tiling.work, band.nbytes)
+
+    def pack(self, request: Convolution, isa: Isa) -> Constants:
+        op, width, dot = request.op, self.block_channels, dot_of(isa, self.passes[0])
+        per_group, packed = op.output_channels // self.groups, []
+        lanes = block_lanes(per_group, self.groups, width)
+        for weights in _pass_weights(request, self.passes):
+            rows = _merged(weights, op.groups, op.groups // self.groups)
+            rows = rows.swapaxes(1, 2) if op.clipped_pairs == "tap-fastest" else rows
+            rows = rows.reshape(op.output_channels, len(self.runs) if self.run_length else 1, -1)
+            rows = rows if per_group % width == 0 else rows[lanes]
+            packed.append(self.tile.pack(isa, dot, rows.reshape(-1, width, *rows.shape[1:]).swapaxes(1, 2)))
+        weights = packed[0] if len(packed) == 1 else np.stack(packed, axis=1)
+        return request.constants(isa, self.band, lanes) | self.tables() | {"weights": weights}
+
+    @property
+    def output(self) -> Image:
+        return self.images[0][1]
 
     @property
     def blocks_per_group(self) -> int:
@@ -67,25 +128,32 @@ class Dense(Kernel):
         channel = group * (self.output.channels // self.groups)
         channel += (block - group * self.blocks_per_group) * self.block_channels
         staged += group * (self.band.source.channels // self.groups)
-        output = self.output.at(k.buffer("output", self.output.element), *origin) + channel
-        dots = [dot_of(k.isa, kind) for kind in self.passes]
-        pass_size = self._steps(dots[0]) * self.tile.step_size(k.isa, dots[0])
-        weights = k.constant("weights") + block * (len(dots) * pass_size)
-        position, vectors = block * self.block_channels, ceil_div(channels, k.isa.lanes)
-
-        upcoming = [(weights + len(dots) * pass_size).view(U8)]
+        stripe = Stripe(block * self.block_channels, channels, ceil_div(channels, k.isa.lanes))
+        starts = {
+            name: image.at(k.buffer(name, image.element), *origin) + channel * image.channel_stride
+            for name, image in self.images
+        }
+        upcoming = [self._weights(k, block + 1).view(U8)] if self.tile.prefetch_bytes else [staged]
         for first in cover(k.f, pixels, self.tile.pixels, upcoming):
-            inputs = self._pixels(k, "input", staged, first)
-            sums = self.epilogue.bias(k, position, vectors) * self.tile.pixels
-            for index, dot in enumerate(dots):
-                state: list[Any] = [*dot.rearranged(sums, vectors), *upcoming]
-                self.reduce(k, dot, state, inputs, weights + index * pass_size, block)
-                sums, upcoming[:] = dot.rearranged(state[:-1], vectors), state[-1:]
-            residuals = []
-            if self.residual:
-                residual = self.residual.at(k.buffer("residual", self.residual.element), *origin) + channel
-                residuals = self._pixels(k, "residual", residual, first)
-            self.epilogue.store(k, sums, position, channels, self._pixels(k, "output", output, first), residuals)
+            locate = partial(self._locate, k, starts | {"input": staged}, first)
+            inputs = [locate("input", pixel) for pixel in range(self.tile.pixels)]
+            self.epilogue.store(k, stripe, locate, self.sums(k, inputs, block, stripe.vectors, upcoming))
+
+    def sums(
+        self, k: Emitter, inputs: list[Pointer], block: Index, vectors: int, upcoming: list[Pointer]
+    ) -> list[Value]:
+        """One tile. `upcoming` holds the pointer to prefetch from, and gets the next one."""
+        sums = self.epilogue.bias(k, block * self.block_channels, vectors) * self.tile.pixels
+        for index, dot in enumerate(dot_of(k.isa, kind) for kind in self.passes):
+            state: list[Any] = [*dot.rearranged(sums, vectors), *upcoming]
+            self.reduce(k, dot, state, inputs, self._weights(k, block, index), block)
+            sums, upcoming[:] = dot.rearranged(state[:-1], vectors), state[-1:]
+        return sums
+
+    def _weights(self, k: Emitter, block: Index, pass_index: int = 0) -> Pointer:
+        dot = dot_of(k.isa, self.passes[0])
+        size = _steps(self.runs, self.run_length, dot) * self.tile.step_size(k.isa, dot)
+        return k.constant("weights") + block * (len(self.passes) * size) + pass_index * size
 
     def reduce(
         self, k: Emitter, dot: Dot, state: list[Any], inputs: list[Pointer], weights: Pointer, block: Index
@@ -93,7 +161,7 @@ class Dense(Kernel):
         """Add all of a block's products to the tile in `state`."""
         size, runs = self.tile.step_size(k.isa, dot), k.constant("runs")
         if not self.run_length:
-            for step in k.f.range(0, self._steps(dot), 1, state):
+            for step in k.f.range(0, _steps(self.runs, self.run_length, dot), 1, state):
                 places = [(runs + step * dot.depth + at).load() for at in range(dot.depth)]
                 gathered = (concat([(pixel + place).load(1) for place in places]) for pixel in inputs)
                 self.tile.step(
@@ -101,7 +169,7 @@ class Dense(Kernel):
                 )
             return
         steps = ceil_div(self.run_length, dot.depth)
-        unrolled = len(self.runs) == 1 or self._steps(dot) <= 4 * UNROLL
+        unrolled = len(self.runs) == 1 or _steps(self.runs, self.run_length, dot) <= 4 * UNROLL
         for run in range(len(self.runs)) if unrolled else k.f.range(0, len(self.runs), 1, state):
             start = self.run_start(k, run)
             self.tile.run(k, dot, state, [pixel + start for pixel in inputs], weights + run * (steps * size), steps)
@@ -109,14 +177,11 @@ class Dense(Kernel):
     def run_start(self, k: Emitter, run: Index) -> Index:
         return self.runs[run] if isinstance(run, int) else (k.constant("runs") + run).load()
 
-    def _pixels(self, k: Emitter, name: str, base: Pointer, first: Index) -> list[Pointer]:
-        """Pointers to the pixels of a tile, which may straddle rows."""
+    def _locate(self, k: Emitter, starts: dict[str, Pointer], first: Index, name: str, pixel: Index) -> Pointer:
+        """A pixel of the tile from `first`, which may straddle rows."""
         if (step := self._even_step(name)) is not None:
-            start = base + first * step
-            return [start + pixel * step for pixel in range(self.tile.pixels)]
-        offsets = k.constant(f"{name}_pixels") + first
-        places: list[Value] = [(offsets + pixel).load().to(I64) for pixel in range(self.tile.pixels)]
-        return [base + place for place in places]
+            return starts[name] + first * step + pixel * step
+        return starts[name] + (k.constant(f"{name}_pixels") + first + pixel).load()
 
     @property
     def _blocks(self) -> int:
@@ -124,18 +189,12 @@ class Dense(Kernel):
 
     @property
     def _pixel_steps(self) -> dict[str, tuple[int, ...]]:
-        steps = {"input": self.band.output_steps, "output": self.output.strides[2:]}
-        return steps | ({"residual": self.residual.strides[2:]} if self.residual else {})
+        return {"input": self.band.output_steps} | {name: image.strides[2:] for name, image in self.images}
 
     def _even_step(self, name: str) -> int | None:
         """The distance between a band's pixels, if it is the same from row to row as along a row."""
         (row, column), width = self._pixel_steps[name], self.output.size[2]
         return row if width == 1 else column if row == width * column or self.band.rows == 1 else None
-
-    def _steps(self, dot: Dot) -> int:
-        if not self.run_length:
-            return ceil_div(len(self.runs), dot.depth)
-        return len(self.runs) * ceil_div(self.run_length, dot.depth)
 
     def tables(self) -> Constants:
         grid = np.indices((self.band.rows, self.output.size[2])).reshape(2, -1)
@@ -145,4 +204,118 @@ class Dense(Kernel):
 
     def describe(self) -> str:
         family = "dense" if self.groups == 1 else "grouped"
-        return f"{family} {self.passes[0]} {self.tile.pixels}x{self.block_channels}{self.epilogue.describe()}"
+        return f"{family} {self.passes[0]} {self.tile.pixels}x{self.block_channels}"
+
+
+def _steps(runs: tuple[int, ...], run_length: int, dot: Dot) -> int:
+    return len(runs) * ceil_div(run_length, dot.depth) if run_length else ceil_div(len(runs), dot.depth)
+
+
+def block_lanes(per_group: int, groups: int, width: int) -> Array:
+    """The output channel in each lane of each block. A group's last block is filled up with its last channel."""
+    within = np.minimum(np.arange(ceil_div(per_group, width) * width), per_group - 1)
+    return (within + np.arange(groups)[:, None] * per_group).ravel()
+
+
+def tile_for(tiling: Tiling, stored: Element, pixels: int, dot: Dot, isa: Isa, weight_bytes: int) -> Tile:
+    """Weights that come from afar are prefetched, a block ahead, spread over the tiles of a band."""
+    round_bytes = UNROLL * tiling.vectors * isa.lanes * dot.depth * stored.bytes
+    share = ceil_div(round_bytes, ceil_div(pixels, tiling.pixels))
+    return Tile(tiling.pixels, tiling.vectors, stored, share if weight_bytes > CACHE_BYTES // 8 else 0)
+
+
+def _pass_choices(conv: Convolution, isa: Isa) -> list[tuple[DotKind, ...]]:
+    """From the fastest. The last can always be tiled."""
+    op, element = conv.op, conv.image("input").element
+    if op.wide:
+        return [("long",)]
+    if op.clipped_pairs:
+        # Raw weights clip, so their zero points take a pass of their own.
+        if op.weight_zero_points.any():
+            return [("clipped-words", "pairs")]
+        return [
+            ("clipped-bytes",)
+            if isa.clipping_dot and element == U8 and op.weights.dtype == np.int8
+            else ("clipped-words",)
+        ]
+    if isa.byte_dot and element.bits == 8 and conv.weights_fit_bytes:
+        return [("matrix",), ("bytes",)]
+    return [("words",)]
+
+
+def _pass_weights(conv: Convolution, passes: tuple[DotKind, ...]) -> list[Array]:
+    if len(passes) == 1:
+        return [conv.centered_weights()]
+    raw = conv.op.weights.astype(np.int16)
+    return [raw, conv.centered_weights() - raw]
+
+
+def _stored_type(conv: Convolution, dot: Dot) -> Element:
+    """Widening in the loop costs a little, and halves the memory that a large layer takes and streams."""
+    large = conv.op.weights.size * 2 > CACHE_BYTES
+    return I8 if large and conv.weights_fit_bytes and not conv.op.clipped_pairs else dot.weight
+
+
+def _groups_to_merge(conv: Convolution, isa: Isa) -> int:
+    """Narrow groups share a vector, with zeros for the weights between them."""
+    op = conv.op
+    outputs, inputs = op.output_channels // op.groups, op.weights.shape[-1]
+    if op.clipped_pairs and (inputs % 2 or op.clipped_pairs == "tap-fastest"):
+        return 1  # the zeros would change which products pair up
+    depth = (isa.byte_dot or isa.word_dot).depth
+
+    def cost(count: int) -> float:
+        return ceil_div(count * outputs, isa.lanes) * (op.window.taps * ceil_div(count * inputs, depth) + 4) / count
+
+    return min((count for count in range(1, isa.lanes + 1) if op.groups % count == 0), key=cost)
+
+
+def _merged(weights: Array, groups: int, count: int) -> Array:
+    """[output channel, tap, input channel within the merged group]."""
+    channels, depth = len(weights), weights.shape[-1]
+    rows = weights.reshape(channels, -1, depth)
+    if count == 1:
+        return rows
+    spread = np.zeros((*rows.shape[:2], count, depth), rows.dtype)
+    spread[np.arange(channels), :, np.arange(channels) * groups // channels % count] = rows
+    return spread.reshape(channels, -1, count * depth)
+
+
+def reduction_runs(conv: Convolution, band: Band, groups: int) -> tuple[tuple[int, ...], int]:
+    """The longest equal stretches in which the reduction's inputs lie together, as `Dense` wants them."""
+    depth, kernel = conv.op.input_channels // groups, band.window.kernel
+    places = band.tap_offsets().reshape(-1, 1) + np.arange(depth)
+    places = (places.T if conv.op.clipped_pairs == "tap-fastest" else places).ravel()
+    for length in (depth * math.prod(kernel[axis:]) for axis in range(4)):
+        splits_pairs = conv.op.clipped_pairs and length % 2 and length < places.size
+        if (np.diff(places.reshape(-1, length)) == 1).all() and not splits_pairs:
+            return tuple(places[::length].tolist()), length
+    return tuple(places.tolist()), 0
+
+
+def workload_of(conv: Convolution, isa: Isa, row: Band, dot: Dot, groups: int, steps: int) -> Workload:
+    op, output = conv.op, conv.image("output")
+    staged_row = row.row_stride * row.element.bytes * row.window.kernel[0]
+    staged_row_cost = 3 * staged_row / isa.vector_bytes + 10
+    return Workload(
+        images=conv.samples * output.size[0],
+        rows=output.size[1],
+        row_pixels=output.size[2],
+        groups=groups,
+        group_vectors=ceil_div(output.channels // groups, isa.lanes),
+        steps=steps,
+        row_bytes=staged_row * row.window.strides[1]
+        + output.size[2]
+        * sum(
+            view.shape[4] * view.dtype.itemsize
+            for name, view in conv.images.items()
+            if name != "input" and any(view.strides[1:4])
+        ),
+        row_cost=staged_row_cost * row.window.strides[1],
+        halo_cost=staged_row_cost * max(row.window.spans[1] - row.window.strides[1], 0),
+        weight_bytes=op.weights.size,
+        finish_cost=max(conv.recipe.formula.cost * (not conv.recipe.formula.is_light), 8),
+        dot_cost=dot.cost,
+        registers=isa.registers - 1 - dot.spare_registers,
+        pixel_multiple=dot.pixels_at_once,
+    )

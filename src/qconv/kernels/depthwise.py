@@ -4,24 +4,38 @@ Interleaving the vectors under a few taps puts one channel's taps in each lane. 
 columns, and the epilogue's packing undoes the order that interleaving leaves the channels in.
 """
 
+import math
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
+
+from qconv.arithmetic.types import Array
+from qconv.codegen.isa import Isa
 from qconv.codegen.isa.dot import Dot
 from qconv.codegen.isa.generic import interleave, packed_order
-from qconv.codegen.vector import I16, Index, Pointer, Value, minimum
+from qconv.codegen.vector import I16, U8, Index, Pointer, Value, minimum
 from qconv.kernels.band import Band, Image
-from qconv.kernels.base import Emitter, Kernel, cover
-from qconv.kernels.epilogue import Epilogue
+from qconv.kernels.base import Constants, Emitter, ceil_div, cover, cover_starts
+from qconv.kernels.convolution import Convolution, along_row
+from qconv.kernels.epilogue import Epilogue, Stripe
+from qconv.kernels.family import KernelFamily, Resources, Step
 from qconv.kernels.narrowing import GROUP
 from qconv.kernels.tile import DotKind, dot_of
 
+_MOST_DOTS = 200
+_NO_TAP = -1
+_WHOLE_VECTOR_COST = 0.87  # interleaving bytes before widening them takes fewer shuffles
+_FOLDED_COST = 1.3  # pixels seen as one share no columns
+
 
 @dataclass(frozen=True)
-class Depthwise(Kernel):
+class Depthwise(KernelFamily):
     band: Band
-    output: Image
-    """To fill the vectors, it may show several pixels of a row as one, with that many times the channels."""
+    images: tuple[tuple[str, Image], ...]
+    """The output and the operands. To fill the vectors, they may show several pixels of a row as one."""
     dot: DotKind
     tap_groups: tuple[tuple[int, ...], ...]
     """The taps that share a lane, as offsets into the band. A group is filled up with taps of zero weight."""
@@ -29,29 +43,101 @@ class Depthwise(Kernel):
     tile_vectors: int
     epilogue: Epilogue
 
+    @classmethod
+    def offers(cls, request: Convolution, resources: Resources) -> Iterator[Step]:
+        op, source, output, window = request.op, request.image("input"), request.image("output"), request.op.window
+        if op.order or not request.is_depthwise:
+            return
+        isa = resources.isa
+        kind: DotKind = "bytes" if isa.byte_dot and source.element.bits == 8 and request.weights_fit_bytes else "words"
+        dot, axis = dot_of(isa, kind), 1 if output.size[2] == 1 else 2
+        groups, pixels_under_window = (
+            _tap_groups(window.kernel, axis, dot.depth),
+            ceil_div(window.spans[axis], window.strides[axis]),
+        )
+
+        widths = {dot.depth: 1.0}
+        if dot.depth == 2 and source.element.bits == 8 and 4 * (pixels_under_window + 1) <= isa.registers:
+            widths[4] = _WHOLE_VECTOR_COST
+        can_fold = window.strides[2] == 1 and all(
+            image.strides[3] == image.channels * image.channel_stride for _, image in request.outer_images
+        )
+        folds = [count for count in range(1, 4 * isa.lanes + 1) if output.size[2] % count == 0] if can_fold else [1]
+        pixel_cost, vectors, fold = min(
+            (
+                ceil_div(fold * output.channels, v * isa.lanes) * v * cost / fold * (_FOLDED_COST if fold > 1 else 1),
+                v,
+                fold,
+            )
+            for v, cost in widths.items()
+            for fold in folds
+        )
+        images = tuple((name, _folded(image, fold)) for name, image in request.outer_images)
+        work = (
+            request.samples
+            * math.prod(output.size)
+            * pixel_cost
+            * (len(groups) * (dot.cost + 2) + max(request.recipe.formula.cost, 8))
+        )
+
+        # Bytes are widened on the way to a register, since that moves half as much.
+        staged = dot.input if kind == "bytes" else U8 if vectors > dot.depth else source.element
+        rows = request.depthwise_rows(staged, work, resources.threads)
+        band = request.band(rows, staged, flips_sign=staged != source.element)
+        length = output.size[2] // fold if axis == 2 else output.size[1] - (band.count - 1) * rows
+        most = min(8, length, max(_MOST_DOTS // (len(groups) * vectors), 1))
+        if pixels_under_window * vectors > isa.registers - 4:
+            most = min(most, (isa.registers - 2) // vectors)
+        pixels = min(range(1, most + 1), key=lambda count: ceil_div(length, count) * (count + 0.7))
+
+        # Where a group is filled up with the next column's tap, the next pixel may need the same group.
+        offsets = band.tap_offsets().ravel()
+        places = np.where(groups == _NO_TAP, offsets[groups[:, :1]], offsets[groups])
+        if dot.depth == 2 and window.dilations[axis] == 1 and axis == 2:
+            places[:, 1] += (groups[:, 1] == _NO_TAP) * source.channels
+        kernel = cls(band, images, kind, tuple(map(tuple, places.tolist())), pixels, vectors, request.epilogue)
+        yield Step(kernel, request, request.samples * output.size[0] * band.count, work, band.nbytes)
+
+    def pack(self, request: Convolution, isa: Isa) -> Constants:
+        op, dot, vectors = request.op, dot_of(isa, self.dot), self.tile_vectors
+        lanes = cover_starts(self.output.channels, vectors * isa.lanes)[:, None] + np.array(
+            packed_order(vectors, isa.lanes)
+        )
+        lanes %= op.output_channels
+        taps = np.pad(request.centered_weights().reshape(op.output_channels, -1), ((0, 0), (0, 1)))
+        groups = _tap_groups(op.window.kernel, 1 if self.band.output_size[2] == 1 else 2, dot.depth)
+        weights = taps[lanes][..., groups].swapaxes(1, 2).astype(dot.weight.dtype_name, order="C")
+        return request.constants(isa, self.band, lanes.ravel()) | {"weights": weights}
+
+    @property
+    def output(self) -> Image:
+        return self.images[0][1]
+
     def emit(self, k: Emitter) -> None:
         f, band = k.f, self.band
         sample, plane, band_index = k.task(self.output.size[0], band.count)
         first_row, rows = band.rows_of(band_index)
         staged = band.stage(k, sample, plane, first_row, rows)
-        output = self.output.at(k.buffer("output", self.output.element), sample, plane, first_row)
 
         # A tile runs along a row, or down the column if there is only one.
         axis = 0 if band.output_size[2] == 1 else 1
         lines, length = (rows, self.output.size[2]) if axis else (1, rows)
         width, channels = self.tile_vectors * k.isa.lanes, self.output.channels
         input_step = band.output_steps[axis] * channels // band.source.channels
-        output_step = self.output.strides[2 + axis]
         for line in f.range(0, lines):
             for first in cover(f, length, self.tile_pixels):
                 inputs = staged + (line * band.output_steps[0] + first * input_step)
-                outputs = output + (line * self.output.strides[2] + first * output_step)
+                corner = (sample, plane, first_row + line, first) if axis else (sample, plane, first_row + first, 0)
                 for position in f.range(0, channels, width):
                     channel = minimum(position, max(channels - width, 0)) if channels % width else position
-                    self._tile(k, inputs + channel, input_step, outputs + channel, output_step, position)
+                    locate = partial(along_row, k, self.images, corner, channel, 2 + axis)
+                    order = packed_order(self.tile_vectors, k.isa.lanes)
+                    stripe = Stripe(position, min(width, channels), self.tile_vectors, order)
+                    with self.epilogue.storing(k, stripe, locate, self.tile_pixels) as put:
+                        self._tile(k, inputs + channel, input_step, position, put)
 
     def _tile(
-        self, k: Emitter, inputs: Pointer, input_step: int, outputs: Pointer, output_step: int, position: Index
+        self, k: Emitter, inputs: Pointer, input_step: int, position: Index, put: Callable[[int, list[Value]], None]
     ) -> None:
         dot, vectors, width = dot_of(k.isa, self.dot), self.tile_vectors, self.tile_vectors * k.isa.lanes
         weights, size = k.constant("weights") + position * (len(self.tap_groups) * dot.depth), dot.depth * k.isa.lanes
@@ -72,12 +158,10 @@ class Depthwise(Kernel):
                     sums[pixel] = [
                         dot.multiply_add(k.f, *operands) for operands in zip(totals, column, row, strict=True)
                     ]
-            done = [total for pixel in pixels for total in sums[pixel]]
-            places, order = [outputs + pixel * output_step for pixel in pixels], packed_order(vectors, k.isa.lanes)
-            self.epilogue.store(k, done, position, min(width, self.output.channels), places, order=order)
+            put(first, [total for pixel in pixels for total in sums[pixel]])
 
     def describe(self) -> str:
-        return f"depthwise {self.dot} {self.tile_pixels}x{self.tile_vectors}{self.epilogue.describe()}"
+        return f"depthwise {self.dot} {self.tile_pixels}x{self.tile_vectors}"
 
 
 def _column(dot: Dot, taps: list[Value], vectors: int) -> list[Value]:
@@ -89,3 +173,20 @@ def _column(dot: Dot, taps: list[Value], vectors: int) -> list[Value]:
         return [words.view(dot.input) for pairs in interleave(*taps) for words in interleave(pairs, pairs.like(0))]
     words = [tap.to(dot.input) for tap in taps]
     return list(interleave(*words)) if dot.depth == 2 else words
+
+
+def _folded(image: Image, fold: int) -> Image:
+    """With `fold` neighbouring pixels seen as one."""
+    size, strides = (*image.size[:2], image.size[2] // fold), (*image.strides[:3], image.strides[3] * fold)
+    return Image(image.element, size, image.channels * fold, strides, image.channel_stride)
+
+
+def _tap_groups(kernel: tuple[int, ...], axis: int, depth: int) -> Array:
+    """Tap numbers, `depth` to a row. Groups lie across the tile's `axis` where they can, to serve several pixels."""
+    columns = np.moveaxis(np.arange(np.prod(kernel)).reshape(kernel), axis, 0).reshape(kernel[axis], -1).tolist()
+    whole = len(columns[0]) // depth * depth
+    groups = [column[start : start + depth] for column in columns for start in range(0, whole, depth)]
+    if leftover := len(columns[0]) - whole:
+        rest, size = [tap for column in columns for tap in column[whole:]], depth // leftover * leftover
+        groups += [rest[start : start + size] for start in range(0, len(rest), size)]
+    return np.array([group + [_NO_TAP] * (depth - len(group)) for group in groups])

@@ -1,123 +1,175 @@
 """Kernels that apply a formula element by element, between views with any strides."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
+from qconv.codegen.isa import Isa
 from qconv.codegen.isa.generic import SEGMENT_BYTES, interleave
-from qconv.codegen.vector import Element, Index, Pointer, Value, concat, minimum
-from qconv.kernels.base import Emitter, Kernel, ceil_div, cover, dot_product, unravel
-from qconv.kernels.formulas import Formula
+from qconv.codegen.vector import Index, Pointer, Value, concat, minimum
+from qconv.kernels.base import Constants, Emitter, ceil_div, cover
+from qconv.kernels.evaluation import Evaluation
+from qconv.kernels.family import KernelFamily, Request, Resources, Step
+from qconv.kernels.formula import Formula, Recipe
+from qconv.kernels.operands import Access, Grid, Line, Operand, Walk, best_width, vectors_for, walking_cost
+from qconv.kernels.views import View
+
+_UNIT_ELEMENTS = 2048
+_LONGEST_SIDE = 128
 
 
-class Strided(NamedTuple):
-    element: Element
-    strides: tuple[int, ...]
+@dataclass(frozen=True, eq=False)
+class Mapping(Request):
+    recipe: Recipe
+    inputs: tuple[Operand, ...]
+    """With the output's axes."""
+    output: View
 
-
-@dataclass(frozen=True)
-class _Mapping(Kernel):
-    """Each task takes `per_task` of the `units` that the shape divides into."""
-
-    shape: tuple[int, ...]
-    inputs: tuple[Strided, ...]
-    output: Strided
-    formula: Formula
-    piece: tuple[int, ...]
-    """The extent of a unit along the last axes. At an edge it overlaps the one before."""
-    per_task: int
+    @cached_property
+    def walk(self) -> Walk:
+        """In the order of the output's memory, with the output last."""
+        order, operands = self.output.order, (*self.inputs, Operand.of(self.output))
+        return Walk.of(self.output.transposed(order).shape, [operand.transposed(order) for operand in operands])
 
     @property
-    def grid(self) -> tuple[int, ...]:
-        outer = len(self.shape) - len(self.piece)
-        return (*self.shape[:outer], *map(ceil_div, self.shape[outer:], self.piece))
+    def views(self) -> dict[str, View]:
+        return self.walk.views
 
-    def unit(self, k: Emitter, inputs: list[Pointer], output: Pointer) -> None:
-        raise NotImplementedError
-
-    def emit(self, k: Emitter) -> None:
-        grid, first = self.grid, k.f.index * self.per_task
-        outer = len(grid) - len(self.piece)
-        for unit in k.f.range(first, minimum(first + self.per_task, math.prod(grid))):
-            corner = unravel(unit, grid[1:])
-            for axis, extent in enumerate(self.piece, outer):
-                corner[axis] = minimum(corner[axis] * extent, self.shape[axis] - extent)
-
-            def start(name: str, view: Strided, corner: list[Index] = corner) -> Pointer:
-                return k.buffer(name, view.element) + dot_product(corner, view.strides)
-
-            inputs = [start(f"input{index}", view) for index, view in enumerate(self.inputs)]
-            self.unit(k, inputs, start("output", self.output))
-
-    def apply(self, k: Emitter, *inputs: Value) -> Value:
-        lanes = inputs[0].lanes
-        return self.formula.apply(k, *(x.widened(k.isa.vector_bytes) for x in inputs)).part(0, lanes)
+    @property
+    def may_refuse(self) -> bool:
+        return self.recipe.formula.may_refuse
 
 
 @dataclass(frozen=True)
-class Map(_Mapping):
+class _Mapper(KernelFamily):
+    grid: Grid
+    inputs: tuple[Access, ...]
+    output: Access
+    formula: Formula
+    width: int
+    """How many elements the formula takes at once."""
+
+    def pack(self, request: Mapping, isa: Isa) -> Constants:
+        return request.recipe.pack(isa)
+
+    def _results(self, k: Emitter, lines: list[Line], at: Index) -> Value:
+        inputs = [line.load(at, self.width) for line in lines]
+        return Evaluation(k, self.formula, inputs, vectors_for(k.isa, self.width)).result(range(self.width))
+
+
+@dataclass(frozen=True)
+class Straight(_Mapper):
     """Runs along the last axis, where the output's stride is smallest."""
 
-    def unit(self, k: Emitter, inputs: list[Pointer], output: Pointer) -> None:
-        (length,), step = self.piece, self.output.strides[-1]
-        strides = [view.strides[-1] for view in self.inputs]
-        contiguous = step == 1 and set(strides) <= {0, 1}
-        lanes = min(length, k.isa.vector_bytes if contiguous else 8)
-        for at in cover(k.f, length, lanes):
-            values = [
-                _load(pointer + at * stride, stride, lanes) for pointer, stride in zip(inputs, strides, strict=True)
-            ]
-            result, target = self.apply(k, *values), output + at * step
-            if step == 1:
-                target.store(result)
-            else:
-                for lane in range(lanes):
-                    (target + lane * step).store(result.lane(lane))
+    @classmethod
+    def offers(cls, request: Mapping, resources: Resources) -> Iterator[Step]:
+        (shape, accesses, _), formula, isa = request.walk, request.recipe.formula, resources.isa
+        if len(shape) == 1:
+            shape, accesses = (1, *shape), tuple(_with_axes(access, (None, 0)) for access in accesses)
+        cost = formula.cost + walking_cost(isa, accesses, -1)
+        regular = all(access.is_regular(-1) for access in accesses)
+        width = best_width(isa, shape[-1], formula.cost) if regular else min(shape[-1], isa.lanes)
+        run = min(shape[-1], _UNIT_ELEMENTS)
+        work = math.prod(shape[:-1]) * (
+            4 * len(accesses) + ceil_div(shape[-1], width) * (vectors_for(isa, width) * cost + 3)
+        )
+        grid = Grid.of(shape, (min(shape[-2], _UNIT_ELEMENTS // run), run), work, resources.threads)
+        yield Step(cls(grid, accesses[:-1], accesses[-1], formula, width), request, grid.tasks, work)
+
+    def emit(self, k: Emitter) -> None:
+        length = self.grid.shape[-1]
+        for corner in self.grid.corners(k):
+            for row in k.f.range(corner[-2], self.grid.end(corner, -2)):
+                *lines, output = (Line(k, access, [*corner[:-2], row, 0], -1) for access in (*self.inputs, self.output))
+                for at in k.f.range(corner[-1], self.grid.end(corner, -1), self.width):
+                    at = minimum(at, length - self.width) if length % self.width else at
+                    output.store(at, self._results(k, lines, at))
 
     def describe(self) -> str:
-        return self.formula.name
-
-
-def _load(pointer: Pointer, stride: int, lanes: int) -> Value:
-    if stride == 0:
-        return pointer.load().splat(lanes)
-    return pointer.load(lanes) if stride == 1 else concat([(pointer + lane * stride).load(1) for lane in range(lanes)])
+        return "map"
 
 
 @dataclass(frozen=True)
-class TransposingMap(_Mapping):
-    """One input, contiguous along the last axis but one, while the output is contiguous along the last."""
+class Transposing(_Mapper):
+    """The inputs are contiguous along the last axis but one, and the output along the last."""
 
-    def unit(self, k: Emitter, inputs: list[Pointer], output: Pointer) -> None:
-        (source,), input_step, output_step = inputs, self.inputs[0].strides[-1], self.output.strides[-2]
-        columns, rows = (
-            min(self.piece[0], k.isa.vector_bytes),
-            min(self.piece[1], SEGMENT_BYTES // output.element.bytes),
-        )
-        if input_step == columns == self.shape[-2] <= 4:
-            self._deal(k, source, output)
+    @classmethod
+    def offers(cls, request: Mapping, resources: Resources) -> Iterator[Step]:
+        (shape, accesses, _), formula, isa = request.walk, request.recipe.formula, resources.isa
+        inputs, last = accesses[:-1], len(shape) - 1
+        if accesses[-1].strides[-1] != 1 or all(access.is_regular(-1) for access in inputs) or not formula.is_light:
             return
-        for column in cover(k.f, self.piece[0], columns):
-            for row in cover(k.f, self.piece[1], rows):
-                start, target = source + (row * input_step + column), output + (column * output_step + row)
-                block = [self.apply(k, (start + index * input_step).load(columns)) for index in range(rows)]
-                if output_step == rows <= 4:  # a few planes become one run of pixels
-                    target.store(concat(block).shuffle(r * columns + c for c in range(columns) for r in range(rows)))
-                    continue
-                for index, vector in enumerate(_transposed(block)):
-                    (target + index * output_step).store(vector)
+        for across in range(last):
+            if all(access.is_regular(across) for access in inputs) and any(access.strides[across] for access in inputs):
+                order = (*range(across), *range(across + 1, last), across, last)
+                sizes, moved = tuple(shape[axis] for axis in order), [_with_axes(access, order) for access in accesses]
+                work = math.prod(shape) / isa.lanes * (formula.cost + 8) + 20
+                grid = Grid.of(sizes, tuple(map(_even_piece, sizes[-2:])), work, resources.threads)
+                width = min(grid.piece[0], isa.vector_bytes if moved[-1].element.bytes < 4 else isa.lanes)
+                yield Step(cls(grid, tuple(moved[:-1]), moved[-1], formula, width), request, grid.tasks, work)
+                return
+
+    def emit(self, k: Emitter) -> None:
+        element, (columns, height) = self.output.element, self.grid.piece
+        rows, step = (
+            min(height, SEGMENT_BYTES // element.bytes if element.bytes < 4 else k.isa.lanes),
+            self.output.strides[-2],
+        )
+        for corner in self.grid.corners(k, overlapping=True):
+            output = Line(k, self.output, corner, -1).start
+            if len(self.inputs) == 1 and self.inputs[0].strides[-1] == self.width == self.grid.shape[-2] <= 4:
+                self._deal(k, Line(k, self.inputs[0], corner, -1).start, output)
+                continue
+            for column in cover(k.f, columns, self.width):
+                for row in cover(k.f, height, rows):
+                    block = self._block(k, [*corner[:-2], corner[-2] + column, corner[-1] + row], rows)
+                    target = output + (column * step + row)
+                    if step == rows <= 4:  # a few planes become one run of pixels
+                        target.store(
+                            concat(block).shuffle(r * self.width + c for c in range(self.width) for r in range(rows))
+                        )
+                        continue
+                    side = SEGMENT_BYTES // element.bytes
+                    strips = [_transposed(block[first : first + side]) for first in range(0, rows, side)]
+                    for index, pieces in enumerate(zip(*strips, strict=True)):
+                        (target + index * step).store(concat(pieces))
+
+    def _block(self, k: Emitter, corner: list[Index], rows: int) -> list[Value]:
+        """The results for `width` columns of each row."""
+        lines = [Line(k, access, corner, -2) for access in self.inputs]
+        steps, vectors = [access.strides[-1] for access in self.inputs], vectors_for(k.isa, self.width)
+        inputs = (
+            [line.load(0, self.width, row * step) for line, step in zip(lines, steps, strict=True)]
+            for row in range(rows)
+        )
+        return [Evaluation(k, self.formula, values, vectors).result(range(self.width)) for values in inputs]
 
     def _deal(self, k: Emitter, source: Pointer, output: Pointer) -> None:
         """One run of pixels becomes a few planes."""
-        planes, lanes = self.piece[0], min(self.piece[1], SEGMENT_BYTES)
-        for at in cover(k.f, self.piece[1], lanes):
+        planes, length = self.grid.piece
+        lanes = min(length, SEGMENT_BYTES)
+        vectors = vectors_for(k.isa, lanes)
+        for at in cover(k.f, length, lanes):
             pixels = (source + at * planes).load(lanes * planes)
             for plane in range(planes):
-                values = self.apply(k, pixels.shuffle(range(plane, pixels.lanes, planes)))
-                (output + at + plane * self.output.strides[-2]).store(values)
+                values = pixels.shuffle(range(plane, pixels.lanes, planes)).widened(vectors * k.isa.lanes)
+                result = Evaluation(k, self.formula, [[values]], vectors).result(range(lanes))
+                (output + at + plane * self.output.strides[-2]).store(result)
 
     def describe(self) -> str:
-        return f"transposing {self.formula.name}"
+        return "transposing map"
+
+
+def _with_axes(access: Access, order: tuple[int | None, ...]) -> Access:
+    """With its axes in this order. None is a new one."""
+    strides = tuple(0 if axis is None else access.strides[axis] for axis in order)
+    return access._replace(strides=strides, indices=tuple((_with_axes(x, order), step) for x, step in access.indices))
+
+
+def _even_piece(size: int) -> int:
+    """A piece of whole cache lines that divides `size` with little overlap."""
+    return size if size < 8 * _LONGEST_SIDE else ceil_div(size, ceil_div(size, _LONGEST_SIDE) * 64) * 64
 
 
 def _transposed(block: list[Value]) -> list[Value]:

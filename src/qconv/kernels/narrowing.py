@@ -64,10 +64,7 @@ class Narrowing:
         if self.adds_zero_point:
             words = [vector.add_saturating(k.uniform(prefix + "word_zero_point")) for vector in words]
         packed, order = k.isa.pack(k.f, words[0], words[-1], self.element), packed_order(GROUP, k.isa.lanes)
-        return self.clamped(k, packed, prefix).shuffle(order[lane] for lane in lanes)
+        return self._clamped(k, packed, prefix).shuffle(order[lane] for lane in lanes)
 
-    def clamped(self, k: Emitter, value: Value, prefix: str = "") -> Value:
-        """The clamp alone, on values that already have the output's type."""
-        if not self.clamps:
-            return value
-        return clamp(value, *(k.uniform(prefix + "bounds", end).widened(value.lanes) for end in (0, 1)))
+    def _clamped(self, k: Emitter, value: Value, prefix: str) -> Value:
+        return clamp(value, *(k.uniform(prefix + "bounds", end) for end in (0, 1))) if self.clamps else value

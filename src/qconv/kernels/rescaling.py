@@ -1,4 +1,4 @@
-"""Rescale rules in vector code: three quick forms where they provably equal the rule, and a literal one."""
+"""Rescale rules in vector code: three quick forms where they provably equal the rule."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,13 +9,12 @@ from numpy.typing import ArrayLike
 
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
-from qconv.arithmetic.rounding import Rounding
 from qconv.arithmetic.types import INT32_MAX, INT32_MIN, Array
 from qconv.codegen.isa.generic import ROUNDING_MAGIC
-from qconv.codegen.vector import F32, F64, I32, I64, U32, U64, Index, Value, clamp, select
+from qconv.codegen.vector import F32, I32, U32, U64, Index, Value, clamp
 from qconv.kernels.base import Constants, Emitter, uniform
 
-Method = Literal["float", "magic", "high-half", "literal"]
+Method = Literal["float", "magic", "high-half"]
 
 
 @dataclass(frozen=True)
@@ -33,13 +32,13 @@ class Rescaling:
     corrects_negatives: bool = False
 
     @classmethod
-    def of(cls, requantizer: Requantizer, largest_sums: ArrayLike, wide: bool = False) -> Self:
-        """`largest_sums` bounds the magnitude of the sums, for each channel or for all."""
+    def of(cls, requantizer: Requantizer, largest_sums: ArrayLike) -> Self | None:
+        """`largest_sums` bounds the magnitude of the sums, for each channel or for all. None if no form fits."""
         rule = requantizer.rule
         largest = np.minimum(np.asarray(largest_sums, np.float64), 2.0**31)
         roundings = {rule.rounding, rule.tail_rounding} if rule.vector_width > 1 else {rule.rounding}
-        if wide or abs(requantizer.zero_point) > 2**14:
-            return cls(rule, "literal")
+        if abs(requantizer.zero_point) > 2**14:
+            return None
         if rule.product == "q31":
             allowed = {"half-up", "half-away"} if rule.rounds_twice else {"half-up"}
             high_halves = largest * requantizer.multipliers / 2.0**31 + 2.0 ** (-1 - requantizer.shifts)
@@ -58,11 +57,11 @@ class Rescaling:
             exact |= largest * real < 0.25
             if rule.product == "float64" and exact.all() and products < 2**21 and requantizer.dtype.itemsize == 1:
                 return cls(rule, "magic")
-        return cls(rule, "literal")
+        return None
 
     @property
     def leaves_zero_point(self) -> bool:
-        return self.method != "literal" and not self.rule.zero_point_first
+        return not self.rule.zero_point_first
 
     @property
     def sum_offset(self) -> int:
@@ -81,21 +80,13 @@ class Rescaling:
             addend = early + ROUNDING_MAGIC if self.method == "magic" else early
             scales = per_lane(requantizer.real_multipliers).astype(np.float32)
             return {"scales": scales, "addend": uniform([addend], np.float32)}
-        if self.method == "high-half":
-            return _pack_high_half(self, per_lane(requantizer.multipliers), -per_lane(requantizer.shifts), in_tail)
-        constants: Constants = {
-            "in_tail": in_tail.astype(np.int32),
-            "offset": np.array([requantizer.zero_point], np.int64),
-        }
-        if not rule.is_fixed_point:
-            return constants | {"scales": per_lane(requantizer.real_multipliers)}
-        return constants | dict(zip(("left", "factor", "right"), map(per_lane, requantizer.fixed_point()), strict=True))
+        return _pack_high_half(self, per_lane(requantizer.multipliers), -per_lane(requantizer.shifts), in_tail)
 
     def at(self, k: Emitter, position: Index, prefix: str = "") -> Callable[[Value], Value]:
         """The rescale for the vector of lanes that starts at `position` in what `pack` gave."""
 
         def vector(name: str) -> Value:
-            return (k.constant(prefix + name) + position).load(k.isa.lanes, fresh=self.method != "literal")
+            return (k.constant(prefix + name) + position).load(k.isa.lanes, fresh=True)
 
         def pairs(name: str) -> tuple[Value, Value]:
             even, odd = (vector(f"{name}_{parity}").view(U64) for parity in ("even", "odd"))
@@ -119,24 +110,7 @@ class Rescaling:
                 high -= (sums > vector("negative_above")).to(I32)
             return high >> vector("right")
 
-        def literally(sums: Value) -> Value:
-            zero_point = k.constant(prefix + "offset").load().splat(k.isa.lanes)
-
-            def rounded(round_as: Callable[[Rounding], Value]) -> Value:
-                body = round_as(self.rule.rounding)
-                if self.rule.vector_width == 1:
-                    return body
-                return select(vector("in_tail") > 0, round_as(self.rule.tail_rounding), body)
-
-            if not self.rule.is_fixed_point:
-                return _literal_float(k, self.rule, sums, vector("scales"), zero_point, rounded)
-            if self.rule.rounds_twice:
-                product = ((sums.to(I64) << vector("left")).to(I32).to(I64) * vector("factor") + 2**30) >> 31
-            else:
-                product = sums.to(I64) * vector("factor")
-            return (rounded(lambda rounding: shift_right(product, vector("right"), rounding)) + zero_point).to(I32)
-
-        return {"float": by_float, "magic": by_magic, "high-half": by_high_half, "literal": literally}[self.method]
+        return {"float": by_float, "magic": by_magic, "high-half": by_high_half}[self.method]
 
 
 def _pack_high_half(rescaling: Rescaling, multipliers: Array, right: Array, in_tail: Array) -> Constants:
@@ -152,52 +126,3 @@ def _pack_high_half(rescaling: Rescaling, multipliers: Array, right: Array, in_t
         for parity, start in (("even", 0), ("odd", 1)):
             constants[f"{name}_{parity}"] = values[start::2].copy().view(np.uint32)
     return constants
-
-
-def shift_right(value: Value, shift: Value, rounding: Rounding) -> Value:
-    unit = value.like(1) << shift
-    if rounding == "floor":
-        return value >> shift
-    if rounding == "truncate":
-        return select(value < 0, value + unit - 1, value) >> shift
-    if rounding == "half-up":
-        return (value + (unit >> 1)) >> shift
-    tie_goes_down = value < 0 if rounding == "half-away" else ((value >> shift) & 1).equals(0)
-    return (value + (unit >> 1) - (tie_goes_down & (shift > 0)).to(value.element)) >> shift
-
-
-def round_float(value: Value, rounding: Rounding) -> Value:
-    """To integers of the float's width, in which the value must fit. It calls on no maths library."""
-    whole = value.to(I32 if value.element == F32 else I64)
-    fraction = value - whole.to(value.element)
-    if rounding == "truncate":
-        return whole
-    if rounding == "floor":
-        return whole - (fraction < 0).to(whole.element)
-    if rounding == "half-even":
-        odd = (whole & 1).equals(1)
-        up, down = select(odd, fraction >= 0.5, fraction > 0.5), select(odd, fraction <= -0.5, fraction < -0.5)
-    else:
-        up, down = fraction >= 0.5, fraction <= -0.5 if rounding == "half-away" else fraction < -0.5
-    return whole + up.to(whole.element) - down.to(whole.element)
-
-
-def _literal_float(
-    k: Emitter,
-    rule: Rescale,
-    sums: Value,
-    scales: Value,
-    zero_point: Value,
-    rounded: Callable[[Callable[[Rounding], Value]], Value],
-) -> Value:
-    real = F64 if rule.product == "float64" else F32
-    early = zero_point if rule.zero_point_first else zero_point.like(0)
-    if rule.product == "float32-fused":
-        product = k.isa.fma(sums.to(real), scales.to(real), early.to(real))
-    else:
-        product = sums.to(real) * scales.to(real) + early.to(real)
-    bounded = clamp(product.to(F64), -(2.0**40), 2.0**40)
-    whole, late = rounded(lambda rounding: round_float(bounded, rounding)), zero_point - early
-    if rule.overflows:
-        return (select((whole >= INT32_MIN) & (whole <= INT32_MAX), whole, INT32_MIN) + late).to(I32)
-    return clamp(whole + late, INT32_MIN, INT32_MAX).to(I32)

@@ -1,6 +1,6 @@
 """The register tile at the centre of the dense kernels: pixels by output channels, summed over a run of inputs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -9,14 +9,18 @@ import numpy as np
 from qconv.arithmetic.types import Array
 from qconv.codegen.isa import Isa
 from qconv.codegen.isa.dot import Dot
-from qconv.codegen.vector import I16, I32, I64, Element, Function, Index, Pointer, Value, clamp
-from qconv.kernels.base import Emitter
+from qconv.codegen.vector import F32, I16, I32, I64, Element, Function, Index, Pointer, Value, clamp
+from qconv.kernels.base import Constants, Emitter
 
-DotKind: TypeAlias = Literal["words", "pairs", "bytes", "matrix", "long", "clipped-bytes", "clipped-words"]
+DotKind: TypeAlias = Literal[
+    "words", "pairs", "bytes", "matrix", "long", "clipped-bytes", "clipped-words", "fused", "unfused"
+]
 UNROLL = 4
 
 
-def dot_of(isa: Isa, kind: DotKind) -> Dot:
+def dot_of(isa: Isa, kind: DotKind, element: Element = F32) -> Dot:
+    """Only an "unfused" dot, a plain multiply and add, is of any `element`."""
+
     def long(f: Function, sums: Value, x: Value, w: Value) -> Value:
         return sums + isa.pair_products(f, x, w).to(I64)
 
@@ -31,6 +35,10 @@ def dot_of(isa: Isa, kind: DotKind) -> Dot:
         "clipped-bytes": isa.clipping_dot,
         "clipped-words": Dot(I16, I16, 2, clipped, cost=4, spare_registers=3),
         "pairs": isa.pair_dot,
+        "fused": Dot(F32, F32, 1, lambda f, sums, x, w: isa.fma(x, w, sums), cost=1 if isa.has_fma else 16),
+        "unfused": Dot(
+            element, element, 1, lambda f, sums, x, w: sums + x * w, cost=2, spare_registers=isa.registers // 2
+        ),
     }[kind]
     assert dot is not None
     return dot
@@ -86,5 +94,26 @@ class Tile:
         return np.ascontiguousarray(steps.swapaxes(-1, -2)).view(stored.dtype)
 
 
-def zero_sums(k: Emitter, count: int) -> list[Value]:
-    return [k.f.constant(I32, 0, k.isa.lanes)] * count
+def zero_sums(k: Emitter, count: int, element: Element = I32) -> list[Value]:
+    return [k.f.constant(element, 0, k.isa.lanes)] * count
+
+
+def sum_in_blocks(
+    k: Emitter, zeros: list[Value], blocks: int, add_term: Callable[[list[Any], Index], None]
+) -> list[Value]:
+    """A tile of float sums in a `ProductOrder`, whose blocks start and end where the constant "ends" says."""
+    totals = list(zeros)
+    for block in k.f.range(0, blocks, 1, totals):
+        ends, state = k.constant("ends") + block, list(zeros)
+        end = (ends + 1).load()
+        state.append(ends.load())
+        with k.f.loop(state) as repeat_if:
+            add_term(state, state[-1])
+            state[-1] += 1
+            repeat_if(state[-1] < end)
+        totals[:] = [total + part for total, part in zip(totals, state, strict=False)]
+    return totals
+
+
+def block_ends(blocks: Sequence[Sized]) -> Constants:
+    return {"ends": np.cumsum([0, *map(len, blocks)], dtype=np.int64)}

@@ -5,16 +5,27 @@ they are scaled up to integers, and the result is `gain` times the sum, modulo 2
 inverse modulo 2**32 and a shift removes the rest, so the sum is exact if it fits in the bits that remain.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from qconv.codegen.isa import Isa
 from qconv.codegen.isa.dot import Dot
-from qconv.codegen.vector import I16, I32, U8, Index, Pointer, minimum
+from qconv.codegen.vector import I8, I16, I32, U8, Index, Pointer, minimum
 from qconv.kernels.band import Band, Image
-from qconv.kernels.base import Emitter, Kernel, aligned, ceil_div, cover
-from qconv.kernels.epilogue import Epilogue
+from qconv.kernels.base import Constants, Emitter, ceil_div, cover, cover_starts
+from qconv.kernels.convolution import Convolution, along_row
+from qconv.kernels.dense import tile_for
+from qconv.kernels.epilogue import Epilogue, Stripe
+from qconv.kernels.family import KernelFamily, Resources, Step
 from qconv.kernels.tile import Tile, zero_sums
+from qconv.kernels.tiling import CACHE_BYTES, Workload, best_tiling
+from qconv.memory import aligned
+
+_LARGEST_INPUT = 128  # inputs are staged as int8
 
 Transform: TypeAlias = Callable[[Sequence[Any]], list[Any]]
 
@@ -75,16 +86,79 @@ def transform_square(transform: Transform, square: Sequence[Sequence[Any]]) -> l
 
 
 @dataclass(frozen=True)
-class Winograd(Kernel):
+class Winograd(KernelFamily):
     band: Band
     """Its rows are a multiple of `side`."""
-    output: Image
-    residual: Image | None
+    images: tuple[tuple[str, Image], ...]
+    """The output, and then the epilogue's operands."""
     side: int
     tile: Tile
     block_channels: int
     blocks_per_task: int
     epilogue: Epilogue
+
+    @classmethod
+    def offers(cls, request: Convolution, resources: Resources) -> Iterator[Step]:
+        op, source, output = request.op, request.image("input"), request.image("output")
+        if op.window.kernel != (1, 3, 3) or set(op.window.strides + op.window.dilations) != {1} or op.groups > 1:
+            return
+        if op.order or op.wide or op.clipped_pairs or source.element.bits != 8 or output.size[0] > 1:
+            return
+        if (
+            resources.isa.byte_dot and request.weights_fit_bytes
+        ):  # twice the products to an instruction, and no transforms
+            return
+        for side, algorithm in ALGORITHMS.items():
+            exact = max(map(abs, request.weight_range)) <= algorithm.largest_weight
+            exact = exact and request.weight_magnitudes.max() * _LARGEST_INPUT <= algorithm.largest_sum
+            step = cls._offer(request, side, resources) if exact and min(output.size[1:]) >= side else None
+            if step and step.scratch_bytes <= resources.scratch_bytes:
+                yield step
+
+    @classmethod
+    def _offer(cls, request: Convolution, side: int, resources: Resources) -> Step | None:
+        isa, threads, scratch_budget = resources
+        output, dot, inputs = request.image("output"), isa.word_dot, request.op.input_channels
+        points, across, depth = (side + 2) ** 2, ceil_div(output.size[2], side), ceil_div(inputs, 16) * 16
+        workload = Workload(
+            images=request.samples,
+            rows=ceil_div(output.size[1], side),
+            row_pixels=across,
+            groups=1,
+            group_vectors=ceil_div(output.channels, isa.lanes),
+            steps=points * (depth // dot.depth + 2),
+            row_bytes=across * points * (2 * depth + 8 * isa.lanes),
+            row_cost=across * points * depth * (4 + side) * 2 / isa.vector_bytes,
+            halo_cost=0,
+            weight_bytes=2 * points * depth * output.channels,
+            finish_cost=points * (2 + side) + side**2 * 10,
+            dot_cost=dot.cost,
+            registers=isa.registers - 1 - dot.spare_registers,
+            has_narrow_last_block=False,
+            band_bytes=min(scratch_budget * 2 // 3, CACHE_BYTES),  # the rest holds the input itself
+        )
+        tiling = best_tiling(workload, threads)
+        if not tiling or (width := tiling.vectors * isa.lanes) > output.channels:
+            return None
+        band = request.band(tiling.rows * side, I8, flips_sign=request.image("input").element == U8)
+        tile = tile_for(tiling, I16, tiling.rows * across, dot, isa, workload.weight_bytes)
+        kernel = cls(band, request.outer_images, side, tile, width, tiling.blocks_per_task, request.epilogue)
+        added_bytes = workload.weight_bytes - request.op.weights.size
+        tasks = request.samples * band.count * kernel.tasks_per_band
+        return Step(kernel, request, tasks, tiling.work, kernel.scratch_bytes, added_bytes)
+
+    def pack(self, request: Convolution, isa: Isa) -> Constants:
+        centered, width = request.centered_weights(), self.block_channels
+        channels = (cover_starts(self.output.channels, width)[:, None] + np.arange(width)).ravel()
+        taps = np.zeros((3, 3, len(channels), self.depth), centered.dtype)
+        taps[..., : centered.shape[-1]] = centered[channels, 0].transpose(1, 2, 0, 3)
+        blocks = self.tile.pack(isa, isa.word_dot, taps.reshape(3, 3, -1, width, self.depth))
+        weights = np.stack(transform_square(ALGORITHMS[self.side].filter, list(blocks)), axis=1)
+        return request.constants(isa, self.band, channels) | {"weights": weights}
+
+    @property
+    def output(self) -> Image:
+        return self.images[0][1]
 
     @property
     def points(self) -> int:
@@ -193,17 +267,10 @@ class Winograd(Kernel):
                 by_vector.append(
                     [(v * pow(algorithm.odd_gain, -1, 2**32) >> algorithm.gain_bits) + bias for v in scaled]
                 )
-
-            def pixels(name: str, image: Image | None, y: Index = y) -> list[Pointer]:
-                if image is None:
-                    return []
-                start = image.at(k.buffer(name, image.element), *corner) + (y * image.strides[2] + channel)
-                return [start + x * image.strides[3] for x in range(self.side)]
-
+            locate = partial(along_row, k, self.images, (*corner[:2], corner[2] + y, corner[3]), channel, 3)
             sums = [value for pixel in zip(*by_vector, strict=True) for value in pixel]
-            outputs, residuals = pixels("output", self.output), pixels("residual", self.residual)
-            self.epilogue.store(k, sums, position, self.block_channels, outputs, residuals)
+            self.epilogue.store(k, Stripe(position, self.block_channels, self.tile.vectors), locate, sums)
 
     def describe(self) -> str:
         shape = f"{self.tile.pixels}x{self.block_channels}"
-        return f"winograd F({self.side}x{self.side}) {shape}{self.epilogue.describe()}"
+        return f"winograd F({self.side}x{self.side}) {shape}"

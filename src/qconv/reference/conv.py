@@ -1,16 +1,24 @@
-"""Convolutions. Sums are formed in float64, which holds them exactly: they stay far below 2**53."""
+"""Convolutions and matrix products. Integer sums stay far below 2**53, so float64 forms them exactly."""
+
+import math
+from collections.abc import Iterable
 
 import numpy as np
 
+from qconv.arithmetic.expr import fma
 from qconv.arithmetic.rounding import wrap_int32
-from qconv.arithmetic.types import Array
+from qconv.arithmetic.summation import ProductOrder
+from qconv.arithmetic.types import INT16, Array
 from qconv.graph.ops.conv import Conv, TransposedConv
+from qconv.graph.ops.matmul import MatMul
 from qconv.reference.engine import compute
-from qconv.reference.windows import from_channels_last, overlap, taps, to_channels_last
+from qconv.reference.windows import from_channels_last, overlap, spread, taps, to_channels_last
 
 
 @compute.register
 def _conv(op: Conv, x: Array, zero_point: Array | None = None) -> Array:
+    if op.order:
+        return from_channels_last(_float_sums(op, op.order, to_channels_last(x, op.channels_last)), op.channels_last)
     sums = accumulators(op, x, zero_point)
     y = op.requantizer.apply(sums) if op.requantizer else sums.astype(np.int32)
     return from_channels_last(y, op.channels_last)
@@ -66,3 +74,41 @@ def _clipping_error(op: Conv, x: Array, input_zero_point: int) -> Array:
         pairs = values[first] * w[first, None] + values[first + 1] * w[first + 1, None]
         error[channel] = (np.clip(pairs, -32768, 32767) - pairs).sum(axis=0)
     return error.T.reshape(*positions, op.output_channels)
+
+
+def _in_blocks(blocks: Iterable[Iterable[tuple[Array, Array]]], fused: bool, zeros: Array) -> Array:
+    """The sum of the products of these pairs."""
+    total = zeros
+    for block in blocks:
+        part = zeros
+        for a, b in block:
+            part = fma(a, b, part) if fused else part + a * b
+        total = total + part
+    return total
+
+
+def _float_sums(op: Conv, order: ProductOrder, x: Array) -> Array:
+    depth, size = op.weights.shape[-1], op.output_size(x.shape[1:-1] if op.window.rank else ())
+    positions = (len(x), *size) if op.window.rank else x.shape[:-1]
+    seen = spread(x, op.window, size) if isinstance(op, TransposedConv) else taps(x, op.window, 0)
+    # For each term, the inputs as [group, 1, position] and the weights as [group, filter, 1].
+    inputs = [term for tap in seen for term in tap.reshape(-1, op.groups, 1, depth).transpose(3, 1, 2, 0).copy()]
+    weights = np.moveaxis(op.weights.reshape(op.groups, -1, 1, len(inputs)), -1, 0)
+    blocks = (((inputs[at], weights[at]) for at in block) for block in op.float_blocks())
+    sums = _in_blocks(blocks, order.fused, np.zeros((*weights.shape[1:3], math.prod(positions)), x.dtype))
+    return sums.reshape(op.output_channels, sums.shape[-1]).T.reshape(*positions, op.output_channels)
+
+
+@compute.register
+def _matmul(op: MatMul, a: Array, b: Array) -> Array:
+    if op.order:
+        blocks = (((a[..., at, None], b[..., at, None, :]) for at in block) for block in op.order.blocks(a.shape[-1]))
+        return _in_blocks(blocks, op.order.fused, a[..., :0] @ b[..., :0, :])
+    if a.dtype != INT16:
+        sums = a @ b
+    else:
+        a, b = a.astype(np.float64), b.astype(np.float64)
+        pairs = (a[..., at : at + 2] @ b[..., at : at + 2, :] for at in range(0, a.shape[-1], 2))
+        exact = sum(np.clip(pair, -32768, 32767) for pair in pairs) if op.clips_pairs and a.shape[-1] else a @ b
+        sums = np.asarray(exact).astype(np.int64).astype(np.int32)
+    return op.requantizer.apply(sums) if op.requantizer else sums

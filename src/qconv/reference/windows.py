@@ -30,6 +30,15 @@ def taps(x: Array, window: Window, padding: float) -> Iterator[Array]:
         yield seen
 
 
+def spread(x: Array, window: Window, output_size: tuple[int, ...]) -> Iterator[Array]:
+    """`taps` for a transposed convolution. An output that a tap does not reach sees 0."""
+    for tap in np.ndindex(window.kernel):
+        seen = np.zeros((len(x), *output_size, x.shape[-1]), x.dtype)
+        inputs, outputs = overlap(window, tap, x.shape[1:-1], output_size)
+        seen[outputs] = x[inputs]
+        yield seen
+
+
 def overlap(
     window: Window, tap: tuple[int, ...], positions: tuple[int, ...], image: tuple[int, ...]
 ) -> tuple[tuple[slice, ...], tuple[slice, ...]]:

@@ -35,10 +35,7 @@ def prepare(lowered: Lowered, engine: str, threads: int, limits: Limits, identit
     from qconv.compiler.assembly import compile_graph
     from qconv.kernels.base import Target
 
-    try:
-        artifact = compile_graph(*lowered(), Target(isa), threads, limits)
-    except NotImplementedError:
-        return reference()
+    artifact = compile_graph(*lowered(), Target(isa), threads, limits)
     if identity is not None:
         MODELS.put(key, artifact.to_parts())
         MODELS.trim()

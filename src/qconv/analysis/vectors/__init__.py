@@ -62,7 +62,7 @@ def _chosen(graph: Graph, layers: Sequence[str] | None) -> dict[str, tuple[int, 
     """The convolutions to write and their positions, by folder name. No text from the model goes into that name."""
     nodes, repeats = {}, Counter[int]()
     for position, node in zip(positions(graph), graph.nodes, strict=True):
-        if isinstance(node.op, Conv) and graph.tensors[node.inputs[0]].size:
+        if isinstance(node.op, Conv) and not node.op.order and graph.tensors[node.inputs[0]].size:
             repeats[position] += 1
             part = f"_part{repeats[position]}" if repeats[position] > 1 else ""
             nodes[f"layer{position:03}{part}"] = position, node

@@ -13,12 +13,34 @@ from qconv.codegen.isa.generic import (
     portable_round,
     portable_shuffle,
 )
-from qconv.codegen.vector import I8, I16, I32, U8, Element, Function, Intrinsic, Pointer, Type, Value, clamp
+from qconv.codegen.vector import (
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    Element,
+    Function,
+    Intrinsic,
+    Pointer,
+    Type,
+    Value,
+    clamp,
+    concat,
+)
 
 
 def _clipped_pairs(x: Value, w: Value) -> Value:
     first, second = lane_products(x, w, 2)
     return clamp(first + second, *I16.range).to(I16)
+
+
+def _permuted(first: Value, indices: Value, second: Value) -> Value:
+    both, found = concat([first, second]), first
+    for lane in range(first.lanes):
+        found = found.with_lane(lane, both.lane((indices.lane(lane) % both.lanes).to(I64)))
+    return found
 
 
 DEFINITIONS: dict[str, tuple[Element, Callable[..., Value]]] = {
@@ -29,6 +51,7 @@ DEFINITIONS: dict[str, tuple[Element, Callable[..., Value]]] = {
     "packuswb": (U8, partial(portable_pack, element=U8)),
     "pshufb": (U8, portable_shuffle),
     "cvtps2dq": (I32, lambda x, *_: portable_round(x)),
+    "vpermi2w": (U16, _permuted),
     "pdpbusd": (I32, portable_dot),
     "pdpwssd": (I32, portable_dot),
 }
@@ -40,7 +63,8 @@ class Avx2(Isa):
     architecture = "x86_64"
     features: tuple[str, ...] = ("avx2", "fma")
     vector_bytes = 32
-    has_fma = True
+    has_fma = has_rounding = True
+    lookup_cost = 80
     spellings: ClassVar[dict[str, str]] = {
         "pmaddwd": "avx2.pmadd.wd",
         "pmaddubsw": "avx2.pmadd.ub.sw",

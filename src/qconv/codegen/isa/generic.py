@@ -1,5 +1,7 @@
 """The instruction set that every CPU has. Its methods define what the others must compute."""
 
+from typing import Literal
+
 from qconv.codegen.isa.dot import Dot, lane_products
 from qconv.codegen.vector import (
     F32,
@@ -7,7 +9,6 @@ from qconv.codegen.vector import (
     I16,
     I32,
     I64,
-    U8,
     U32,
     U64,
     Element,
@@ -32,6 +33,9 @@ class Isa:
     vector_bytes = 16
     registers = 16
     has_fma = False
+    has_rounding = False
+    lookup_cost = 48
+    """The instructions that `lookup` takes."""
 
     @property
     def lanes(self) -> int:
@@ -76,6 +80,17 @@ class Isa:
         """float32 to int32, half to even. `x` is below 2**31; beyond 2**22 only its sign and its size matter."""
         return portable_round(x)
 
+    def round_whole(self, x: Value, rounding: Literal["half-even", "floor", "truncate"]) -> Value:
+        """To whole numbers of the same float type."""
+        if self.has_rounding:
+            return x.call({"half-even": "roundeven", "floor": "floor", "truncate": "trunc"}[rounding])
+        size, magic = x.call("fabs"), 2.0 ** (23 if x.element == F32 else 52)
+        nearest = select(size < magic, size + magic - magic, size)
+        if rounding == "truncate":
+            return select(nearest > size, nearest - 1, nearest).call("copysign", x)
+        nearest = nearest.call("copysign", x)
+        return select(nearest > x, nearest - 1, nearest) if rounding == "floor" else nearest
+
     def fma(self, a: Value, b: Value, c: Value) -> Value:
         """a * b + c in float32 with one rounding."""
         if self.has_fma:
@@ -101,10 +116,7 @@ class Isa:
 
     def lookup(self, f: Function, table: Pointer, indices: Value) -> Value:
         """table[index] for a whole vector of unsigned bytes."""
-        found = f.constant(U8, 0, indices.lanes)
-        for lane in range(indices.lanes):
-            found = found.with_lane(lane, (table + indices.lane(lane).to(I64)).load())
-        return found
+        return gather(table, indices)
 
     def shuffle_bytes(self, f: Function, values: Value, indices: Value) -> Value:
         """Each byte picked from its own segment of `values`, or 0 where the index has its top bit set."""
@@ -112,6 +124,14 @@ class Isa:
 
     def pause(self, f: Function) -> None:
         """Tell the CPU that this is a spin loop."""
+
+
+def gather(pointer: Pointer, offsets: Value) -> Value:
+    """The element at each offset, one load at a time."""
+    found = (pointer + offsets.lane(0).to(I64)).load().splat(offsets.lanes)
+    for lane in range(1, offsets.lanes):
+        found = found.with_lane(lane, (pointer + offsets.lane(lane).to(I64)).load())
+    return found
 
 
 def portable_pair_products(x: Value, w: Value) -> Value:

@@ -22,7 +22,8 @@ class Neon(Isa):
     architecture = "aarch64"
     features: tuple[str, ...] = ("neon",)
     registers = 32
-    has_fma = True
+    has_fma = has_rounding = True
+    lookup_cost = 24
 
     @property
     def word_dot(self) -> Dot:

@@ -2,11 +2,11 @@
 
 from qconv.codegen.vector.function import Function, Intrinsic
 from qconv.codegen.vector.pointer import Pointer
-from qconv.codegen.vector.types import F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Element, Type, element_of
+from qconv.codegen.vector.types import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Element, Type, element_of
 from qconv.codegen.vector.value import Index, Value, clamp, concat, maximum, minimum, select
 
 __all__ = [
-    "F32", "F64", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64",
+    "BOOL", "F32", "F64", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64",
     "Element", "Function", "Index", "Intrinsic", "Pointer", "Type", "Value",
     "clamp", "concat", "element_of", "maximum", "minimum", "select",
 ]  # fmt: skip

@@ -121,7 +121,7 @@ class Function:
 
     def stack_array(self, entries: int) -> Pointer:
         name = self.code.fresh("%v")
-        self._stack.append(f"{name} = alloca [{entries} x i64], align 8")
+        self._stack.append(f"{name} = alloca [{entries} x i64], align 64")
         return Pointer(self.code, I64, name)
 
     def call(self, function: Pointer, table: Pointer, index: Index) -> None:

@@ -62,4 +62,7 @@ F32, F64 = Element("f", 32), Element("f", 64)
 
 
 def element_of(dtype: DType) -> Element:
-    return Element("f" if dtype.kind == "f" else "i" if dtype.kind == "i" else "u", 8 * dtype.itemsize)
+    """Booleans and float16 are held as their bits."""
+    return Element(
+        "f" if dtype.kind == "f" and dtype.itemsize > 2 else "i" if dtype.kind == "i" else "u", 8 * dtype.itemsize
+    )

@@ -174,9 +174,13 @@ class Value:
     def add_saturating(self, other: "Value | int") -> "Value":
         return self.call("sadd.sat" if self.element.kind == "i" else "uadd.sat", other)
 
-    def leading_zeros(self) -> "Value":
-        arguments = [(self.type.ir, self.name), ("i1", "false")]
-        return Value(self.code, self.type, self.code.call(self.type.ir, f"llvm.ctlz.{self.type.suffix}", arguments))
+    def quotient(self, other: "Value") -> "Value":
+        """Of integers, toward zero. The divisor must be neither 0 nor, if it is signed, -1."""
+        return self._binary(other, i="sdiv", u="udiv")
+
+    def any(self) -> "Value":
+        """Whether a condition holds in any lane."""
+        return self if self.type.lanes is None else self.view(Element("u", self.lanes)).lane(0) > 0
 
 
 Index: TypeAlias = Value | int

@@ -3,21 +3,78 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from qconv.arithmetic import elementwise, functions, mlas
+from qconv.arithmetic.expr import Term
 from qconv.arithmetic.types import BOOL, BYTE_TYPES, FLOAT32, every_value, type_range
 from qconv.errors import InvalidTypeError
 from qconv.frontend.onnx.call import MICROSOFT, Call, operator
 from qconv.frontend.onnx.context import Step, Target, Value
-from qconv.graph.ops.elementwise import Lookup
-from qconv.graph.ops.general import Cast
-from qconv.graph.ops.onnx_only import Compare, Curve, Where
+from qconv.graph.ops.map import Map
+from qconv.graph.quantized import tabulated
 from qconv.graph.tensor import Tensor
 
-_EXACT = {"Abs": "absolute", "Neg": "negative", "Sign": "sign"}
-_ROUNDED_ONCE = {"Floor": "floor", "Ceil": "ceil", "Round": "rint", "Sqrt": "sqrt", "Reciprocal": "reciprocal"}
-_FROM_A_LIBRARY = {"Exp": "exp", "Log": "log", "Sin": "sin", "Cos": "cos", "Tan": "tan", "Atan": "arctan"}
+_OF_ANY_NUMBER = {"Abs": Map(elementwise.absolute), "Neg": Map(elementwise.negative), "Sign": Map(elementwise.sign)}
+_EXACT: dict[str, Callable[[Call], Map]] = {
+    "Ceil": lambda call: Map(elementwise.ceiling),
+    "Floor": lambda call: Map(elementwise.rounded, rounding="floor"),
+    "HardSigmoid": lambda call: Map(
+        elementwise.hard_sigmoid, slope=_alpha(call, 0.2), offset=call.attribute("beta", float, 0.5)
+    ),
+    "HardSwish": lambda call: Map(elementwise.hard_swish),
+    "LeakyRelu": lambda call: Map(elementwise.leaky_relu, slope=_alpha(call, 0.01)),
+    "Reciprocal": lambda call: Map(elementwise.reciprocal),
+    "Round": lambda call: Map(elementwise.rounded, rounding="half-even"),
+    "Softsign": lambda call: Map(elementwise.softsign),
+    "Sqrt": lambda call: Map(elementwise.square_root),
+    "ThresholdedRelu": lambda call: Map(elementwise.thresholded_relu, threshold=_alpha(call, 1.0)),
+}
+_EXACT_IN_MLAS: dict[str, Callable[[Call], Map]] = {
+    "Sigmoid": lambda call: Map(_curves(call).logistic),
+    "Swish": lambda call: Map(elementwise.swish, alpha=_alpha(call, 1.0), logistic=_curves(call).logistic),
+    MICROSOFT + "QuickGelu": lambda call: Map(
+        elementwise.swish, alpha=_alpha(call, 1.702), logistic=_curves(call).logistic
+    ),
+    "Tanh": lambda call: Map(_curves(call).tanh),
+}
+_INEXACT: dict[str, Callable[[Call], Map]] = {
+    "Atan": lambda call: Map(functions.atan),
+    "Celu": lambda call: Map(elementwise.celu, alpha=_alpha(call, 1.0)),
+    "Cos": lambda call: Map(functions.cos),
+    "Elu": lambda call: Map(elementwise.elu, alpha=_alpha(call, 1.0)),
+    "Erf": lambda call: Map(_curves(call).erf),
+    "Exp": lambda call: Map(functions.exp),
+    "Gelu": lambda call: _gelu(call),
+    MICROSOFT + "Gelu": lambda call: _gelu(call),
+    "Log": lambda call: Map(functions.log),
+    "Mish": lambda call: Map(elementwise.mish, tanh=_curves(call).tanh),
+    "Selu": lambda call: Map(
+        elementwise.selu, alpha=_alpha(call, 1.6732632), gamma=call.attribute("gamma", float, 1.050701)
+    ),
+    "Sin": lambda call: Map(functions.sin),
+    "Softplus": lambda call: Map(functions.softplus),
+    "Tan": lambda call: Map(functions.tan),
+}
+_FUNCTIONS = _EXACT | _EXACT_IN_MLAS | _INEXACT
+
+
+class _Curves(NamedTuple):
+    logistic: Callable[[Term], Term]
+    tanh: Callable[[Term], Term]
+    erf: Callable[[Term], Term]
+
+
+def _curves(call: Call) -> _Curves:
+    if call.context.rules.floats == "mlas":
+        return _Curves(mlas.rational_logistic, mlas.rational_tanh, mlas.polynomial_erf)
+    return _Curves(functions.logistic, functions.tanh, functions.erf)
+
+
+def _alpha(call: Call, default: float) -> float:
+    return call.attribute("alpha", float, default)
 
 
 def _number(call: Call) -> Tensor:
@@ -26,21 +83,19 @@ def _number(call: Call) -> Tensor:
     return x
 
 
-@operator(*_EXACT, *_ROUNDED_ONCE, *_FROM_A_LIBRARY)
+@operator(*_OF_ANY_NUMBER)
 def _plain(call: Call) -> Value:
-    x = _number(call) if call.kind in _EXACT else call.real()
-    function = (_EXACT | _ROUNDED_ONCE | _FROM_A_LIBRARY)[call.kind]
-    return call.numpy(function, x, fidelity="inexact" if call.kind in _FROM_A_LIBRARY else None)
+    return call.apply(_OF_ANY_NUMBER[call.kind], _number(call))
 
 
 @operator("Cast")
 def _cast(call: Call) -> Value:
-    return Step(Cast(call.attribute("to", np.dtype)), call.inputs())
+    return Step(Map(elementwise.convert, dtype=call.attribute("to", np.dtype)), call.inputs())
 
 
 @operator("CastLike", inputs=2)
 def _cast_like(call: Call) -> Value:
-    return Step(Cast(call.input(1).dtype), [call.input(0)])
+    return Step(Map(elementwise.convert, dtype=call.input(1).dtype), [call.input(0)])
 
 
 @operator("Relu")
@@ -59,7 +114,7 @@ def _clip(call: Call) -> Value:
 
 def _clamp_table(codes: Tensor, low: float, high: float) -> Step:
     table = np.minimum(np.maximum(every_value(codes.dtype), np.float64(low)), high).astype(codes.dtype)
-    return Step(Lookup(table=table), [codes], quantization=codes.quantization)
+    return Step(Map(tabulated, table=table), [codes], quantization=codes.quantization)
 
 
 def _clamped(call: Call, x: Tensor, low: float, high: float) -> Step:
@@ -76,103 +131,34 @@ def _clamped(call: Call, x: Tensor, low: float, high: float) -> Step:
             return call.context.quantize(x, target, grouped)
         return _clamp_table(call.context.quantized(x, target, grouped=False), *bounds)
 
-    step = call.numpy("maximum", x, low) if low > -math.inf else call.numpy("positive", x)
-    step = call.numpy("minimum", step, high) if high < math.inf else step
+    step = call.apply(Map(elementwise.clamp, low=low, high=high), x)
     return replace(step, shortcut=shortcut if x.dtype == FLOAT32 and low <= high else None)
 
 
-def _by_sign(call: Call, x: Tensor, negative: Value) -> Step:
-    return call.apply(Where(), call.apply(Compare("less"), x, 0), negative, x)
-
-
-def _leaky_relu(call: Call, x: Tensor) -> Step:
-    scaled = call.numpy("multiply", x, alpha := call.attribute("alpha", float, 0.01))
-    return call.numpy("maximum", x, scaled) if 0 < alpha <= 1 else _by_sign(call, x, scaled)
-
-
-def _sigmoid(call: Call, x: Value) -> Step:
-    if call.context.rules.floats == "mlas":
-        return call.apply(Curve("rational-logistic"), x)
-    return call.apply(Curve("logistic"), x, fidelity="inexact")
-
-
-def _tanh(call: Call, x: Value) -> Step:
-    if call.context.rules.floats == "mlas":
-        return call.apply(Curve("rational-tanh"), x)
-    return call.numpy("tanh", x, fidelity="inexact")
-
-
-def _hard_sigmoid(call: Call, x: Tensor, alpha: float, beta: float) -> Step:
-    line = call.numpy("add", call.numpy("multiply", x, alpha), beta)
-    return call.numpy("maximum", call.numpy("minimum", line, 1), 0)
-
-
-def _softplus(call: Call, x: Tensor) -> Step:
-    return call.numpy("logaddexp", x, 0, fidelity="inexact")
-
-
-def _elu(call: Call, x: Tensor, alpha: float) -> Step:
-    return _by_sign(call, x, call.numpy("multiply", call.numpy("expm1", x, fidelity="inexact"), alpha))
-
-
-def _celu(call: Call, x: Tensor) -> Step:
-    scaled = call.numpy("divide", x, alpha := call.attribute("alpha", float, 1.0))
-    return _by_sign(call, x, call.numpy("multiply", call.numpy("expm1", scaled, fidelity="inexact"), alpha))
-
-
-def _swish(call: Call, x: Tensor, alpha: float) -> Step:
-    return call.numpy("multiply", x, _sigmoid(call, call.numpy("multiply", x, call.attribute("alpha", float, alpha))))
-
-
-def _gelu(call: Call, x: Tensor) -> Step:
+def _gelu(call: Call) -> Map:
     if call.choice("approximate", "none", "tanh") == "tanh":
-        cubic = call.numpy("add", x, call.numpy("multiply", call.numpy("power", x, 3), 0.044715))
-        sign = _tanh(call, call.numpy("multiply", cubic, math.sqrt(2 / math.pi)))
-    else:
-        sign = call.apply(Curve("erf"), call.numpy("multiply", x, math.sqrt(0.5)))
-    return call.numpy("multiply", call.numpy("multiply", x, 0.5), call.numpy("add", sign, 1), fidelity="inexact")
+        return Map(elementwise.gelu_by_tanh, tanh=_curves(call).tanh)
+    return Map(elementwise.gelu, erf=_curves(call).erf)
 
 
-_FUNCTIONS: dict[str, Callable[[Call, Tensor], Step]] = {
-    "Sigmoid": _sigmoid,
-    "Tanh": _tanh,
-    "Softplus": _softplus,
-    "Softsign": lambda call, x: call.numpy("divide", x, call.numpy("add", call.numpy("absolute", x), 1)),
-    "Gelu": _gelu,
-    MICROSOFT + "Gelu": _gelu,
-    "Swish": lambda call, x: _swish(call, x, 1.0),
-    MICROSOFT + "QuickGelu": lambda call, x: _swish(call, x, 1.702),
-    "Celu": _celu,
-    "ThresholdedRelu": lambda call, x: call.apply(
-        Where(), call.apply(Compare("greater"), x, call.attribute("alpha", float, 1.0)), x, 0
-    ),
-    "Erf": lambda call, x: Step(Curve("erf"), [x], "inexact"),
-    "LeakyRelu": _leaky_relu,
-    "Elu": lambda call, x: _elu(call, x, call.attribute("alpha", float, 1.0)),
-    "Selu": lambda call, x: call.numpy(
-        "multiply", _elu(call, x, call.attribute("alpha", float, 1.6732632)), call.attribute("gamma", float, 1.050701)
-    ),
-    "HardSigmoid": lambda call, x: _hard_sigmoid(
-        call, x, call.attribute("alpha", float, 0.2), call.attribute("beta", float, 0.5)
-    ),
-    "HardSwish": lambda call, x: call.numpy("multiply", x, _hard_sigmoid(call, x, 1 / 6, 0.5)),
-    "Mish": lambda call, x: call.numpy("multiply", x, _tanh(call, _softplus(call, x))),
-}
+def _function_of(call: Call, kind: str, x: Tensor) -> Step:
+    exact = kind in _EXACT or (kind in _EXACT_IN_MLAS and call.context.rules.floats == "mlas")
+    return call.apply(_FUNCTIONS[kind](call), x, fidelity=None if exact else "inexact")
 
 
 @operator(*_FUNCTIONS)
 def _function(call: Call) -> Value:
-    return _FUNCTIONS[call.node.kind](call, call.real())
+    return _function_of(call, call.node.kind, call.real())
 
 
 @operator("PRelu", inputs=2)
 def _prelu(call: Call) -> Value:
-    return _by_sign(call, call.real(), call.numpy("multiply", *call.inputs()))
+    return call.map(elementwise.prelu, call.real(), call.input(1))
 
 
 @operator(MICROSOFT + "QLinearSigmoid", MICROSOFT + "QLinearLeakyRelu", inputs=(4, 5))
 def _qlinear_function(call: Call) -> Value:
     x = call.operand(0)
-    y = _FUNCTIONS[call.kind.removeprefix("QLinear")](call, call.emit(x))
+    y = _function_of(call, call.kind.removeprefix("QLinear"), call.emit(x))
     real = call.emit(replace(y, fidelity=y.fidelity or call.microsoft_fidelity))
     return call.context.quantize(real, call.target(3, x.codes.dtype), grouped=False)

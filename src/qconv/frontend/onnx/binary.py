@@ -6,29 +6,34 @@ from functools import reduce
 
 import numpy as np
 
+from qconv.arithmetic import elementwise
+from qconv.arithmetic.expr import broadcast_shape, equal, expect, fma, where
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import FLOAT, Rescale
-from qconv.arithmetic.rounding import fused_multiply_add
 from qconv.arithmetic.types import BOOL, every_value
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.frontend.onnx.call import MANY, MICROSOFT, Call, operator
 from qconv.frontend.onnx.context import Coded, Step, Target, Value
-from qconv.graph.ops.base import broadcast_shape, expect_dtype
-from qconv.graph.ops.elementwise import FloatAdd, Lookup, Mul, WeightedAdd
-from qconv.graph.ops.general import Cast
-from qconv.graph.ops.onnx_only import Compare, Where
+from qconv.graph.ops.map import Map
+from qconv.graph.quantized import float_add, mul, tabulated, weighted_add
 from qconv.graph.tensor import Quantization, Tensor
 from qconv.reference import run_op
 
-_ARITHMETIC = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"}
-_VARIADIC = {"Sum": "add", "Min": "minimum", "Max": "maximum"}
-_LOGIC = {"And": "logical_and", "Or": "logical_or", "Xor": "logical_xor"}
+_ARITHMETIC = {
+    "Add": elementwise.add,
+    "Sub": elementwise.subtract,
+    "Mul": elementwise.multiply,
+    "Div": elementwise.divide,
+}
+_VARIADIC = {"Sum": elementwise.add, "Min": elementwise.smaller, "Max": elementwise.larger}
+_SMALL_POWERS = {2: elementwise.square, 3: elementwise.cube}
+_LOGIC = {"And": elementwise.both, "Or": elementwise.either, "Xor": elementwise.just_one}
 _COMPARISONS = {
-    "Equal": "equal",
-    "Less": "less",
-    "LessOrEqual": "less_equal",
-    "Greater": "greater",
-    "GreaterOrEqual": "greater_equal",
+    "Equal": equal,
+    "Less": elementwise.less,
+    "LessOrEqual": elementwise.less_or_equal,
+    "Greater": elementwise.greater,
+    "GreaterOrEqual": elementwise.greater_or_equal,
 }
 
 
@@ -43,7 +48,7 @@ def _numbers(call: Call) -> list[Tensor]:
 def _arithmetic(call: Call) -> Value:
     if call.kind == "Add" and (operands := _gemm_operands(call)):
         return call.instead("Gemm", operands)
-    step = call.numpy(_ARITHMETIC[call.kind], *_numbers(call))
+    step = call.map(_ARITHMETIC[call.kind], *_numbers(call))
     a, b = call.coded(0), call.coded(1)
     if a and b and call.kind in ("Add", "Mul"):
         return replace(step, shortcut=call.context.fusion([a, b], lambda target: _integer(call, a, b, target)))
@@ -70,12 +75,16 @@ def _qlinear(call: Call) -> Value:
 
 
 def _integer(call: Call, a: Coded, b: Coded, target: Target) -> Step:
-    expect_dtype(b.codes, (a.codes.dtype,))
+    expect(b.codes, (a.codes.dtype,))
     step = replace((_add if call.kind.endswith("Add") else _mul)(call, a, b, target), quantization=target.quantization)
     varying = [x for x in step.inputs if x.data is None or x.size != 1]
-    if len(step.inputs) == 2 and len(varying) == 1 and varying[0].shape == broadcast_shape(*step.inputs):
+    if (
+        len(step.inputs) == 2
+        and len(varying) == 1
+        and varying[0].shape == broadcast_shape(*(x.shape for x in step.inputs))
+    ):
         operands = (every_value(x.dtype) if x is varying[0] else np.reshape(x.data, ()) for x in step.inputs)  # type: ignore[arg-type]
-        return replace(step, op=Lookup(table=run_op(step.op, *operands)), inputs=varying)
+        return replace(step, op=Map(tabulated, table=run_op(step.op, *operands)), inputs=varying)
     return step
 
 
@@ -83,7 +92,7 @@ def _mul(call: Call, a: Coded, b: Coded, target: Target) -> Step:
     rule = replace(FLOAT, product=call.context.rules.mul, zero_point_first=True)
     multiplier = rule.real_multipliers(a.scale, b.scale, target.scale)
     requantizer = Requantizer.of(rule, multiplier, target.zero_point, target.dtype)
-    return Step(Mul(zero_points=(a.zero_point, b.zero_point), requantizer=requantizer), [a.codes, b.codes])
+    return Step(Map(mul, zero_points=(a.zero_point, b.zero_point), requantizer=requantizer), [a.codes, b.codes])
 
 
 def _add(call: Call, a: Coded, b: Coded, target: Target) -> Step:
@@ -93,22 +102,26 @@ def _add(call: Call, a: Coded, b: Coded, target: Target) -> Step:
     if not np.isfinite(ratios).all():
         raise InvalidValueError(f"scales: expected finite ratios to the output scale, got {list(map(float, ratios))}")
     if call.context.rules.add == "float":
-        offset = target.zero_point - fused_multiply_add(ratios[0], a.zero_point, ratios[1] * b.zero_point)
-        op = FloatAdd(ratios=(float(ratios[0]), float(ratios[1])), offset=float(offset), dtype=target.dtype)
+        offset = target.zero_point - fma(ratios[0], a.zero_point, ratios[1] * b.zero_point)
+        op = Map(float_add, ratios=(float(ratios[0]), float(ratios[1])), offset=float(offset), dtype=target.dtype)
         return Step(op, [a.codes, b.codes])
     shift = 22 - math.frexp(max(ratios))[1]
     factors = (round(math.ldexp(ratios[0], shift)), round(math.ldexp(ratios[1], shift)))
     if min(ratios) >= 2**-14 and max(ratios) < 256 and shift <= 31 and max(factors) < 2**22:
         requantizer = Requantizer.of(Rescale(rounding="half-away"), 2.0**-shift, target.zero_point, target.dtype)
-        weighted = WeightedAdd(zero_points=(a.zero_point, b.zero_point), factors=factors, requantizer=requantizer)
+        weighted = Map(weighted_add, zero_points=(a.zero_point, b.zero_point), factors=factors, requantizer=requantizer)
         return Step(weighted, [a.codes, b.codes])
-    steps = call.numpy("add", call.numpy("divide", call.numpy("add", a, b), float(target.scale)), target.zero_point)
+    steps = call.map(
+        elementwise.add,
+        call.map(elementwise.divide, call.map(elementwise.add, a, b), float(target.scale)),
+        target.zero_point,
+    )
     return call.apply(Target(Quantization.of(1), target.dtype).quantize, steps)
 
 
 def _is_scalar_in_inner_loop(call: Call, a: Tensor, b: Tensor) -> bool:
     """Whether `a` is broadcast along the innermost axis that has more than one index in the runtime's layout."""
-    rank = len(broadcast_shape(a, b))
+    rank = len(broadcast_shape(a.shape, b.shape))
     sizes = list(zip(*((1,) * (rank - len(x.shape)) + x.shape for x in (a, b)), strict=True))
     if rank > 2 and not call.context.channels_last.isdisjoint(call.node.inputs):
         sizes.append(sizes.pop(1))
@@ -118,44 +131,48 @@ def _is_scalar_in_inner_loop(call: Call, a: Tensor, b: Tensor) -> bool:
 @operator(*_VARIADIC, inputs=(1, MANY))
 def _variadic(call: Call) -> Value:
     inputs: list[Value] = list(_numbers(call))
-    return reduce(lambda total, x: call.numpy(_VARIADIC[call.kind], total, x), inputs)
+    return reduce(lambda total, x: call.map(_VARIADIC[call.kind], total, x), inputs)
 
 
 @operator("Mean", inputs=(1, MANY))
 def _mean(call: Call) -> Value:
     call.real()
-    return call.numpy("multiply", call.instead("Sum", call.node.inputs), 1 / len(call.node.inputs))
+    return call.map(elementwise.multiply, call.instead("Sum", call.node.inputs), 1 / len(call.node.inputs))
 
 
 @operator("Pow", inputs=2)
 def _pow(call: Call) -> Value:
     base, exponent = _numbers(call)
-    return call.numpy("float_power", base, Step(Cast(base.dtype), [exponent]), fidelity="inexact")
+    if exponent.data is not None and not exponent.shape and (formula := _SMALL_POWERS.get(exponent.data.item())):
+        return call.map(formula, base, fidelity="inexact")
+    return call.map(
+        elementwise.power, base, Step(Map(elementwise.convert, dtype=base.dtype), [exponent]), fidelity="inexact"
+    )
 
 
 @operator("Mod", inputs=2)
 def _mod(call: Call) -> Value:
-    return call.numpy("fmod" if call.flag("fmod") else "mod", *_numbers(call))
+    return call.map(elementwise.fmod if call.flag("fmod") else elementwise.remainder, *_numbers(call))
 
 
 @operator(*_LOGIC, inputs=2)
 def _logic(call: Call) -> Value:
-    return call.numpy(_LOGIC[call.kind], *call.inputs())
+    return call.map(_LOGIC[call.kind], *call.inputs())
 
 
 @operator("Not")
 def _not(call: Call) -> Value:
-    return call.numpy("logical_not", call.input())
+    return call.map(elementwise.logical_not, call.input())
 
 
 @operator(*_COMPARISONS, inputs=2)
 def _compare(call: Call) -> Value:
-    return Step(Compare(_COMPARISONS[call.kind]), call.inputs())
+    return Step(Map(_COMPARISONS[call.kind]), call.inputs())
 
 
 @operator("Where", inputs=3)
 def _where(call: Call) -> Value:
-    return Step(Where(), call.inputs())
+    return Step(Map(where), call.inputs())
 
 
 @operator(MICROSOFT + "QLinearWhere", inputs=9)
@@ -163,4 +180,4 @@ def _qlinear_where(call: Call) -> Value:
     a, b = call.operand(1), call.operand(4)
     target = call.target(7, a.codes.dtype)
     sides = [call.context.quantized(call.emit(x), target, grouped=False) for x in (a, b)]
-    return Step(Where(), [call.input(0), *sides], call.microsoft_fidelity, target.quantization)
+    return Step(Map(where), [call.input(0), *sides], call.microsoft_fidelity, target.quantization)

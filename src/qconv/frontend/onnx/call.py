@@ -6,12 +6,14 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from qconv.arithmetic.expr import Term, expect
 from qconv.arithmetic.profile import Fidelity
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT_TYPES, INT32, INT64, Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError
+from qconv.frontend.compositions import Emit
 from qconv.frontend.onnx.context import Coded, Context, Step, Target, Value
-from qconv.graph.ops.base import Op, expect_dtype
-from qconv.graph.ops.general import Ufunc
+from qconv.graph.ops.base import Op
+from qconv.graph.ops.map import Map
 from qconv.graph.source import SourceNode
 from qconv.graph.tensor import Quantization, Tensor
 
@@ -65,7 +67,7 @@ class Call:
         return [self.input(index) for index in range(len(self.node.inputs))]
 
     def real(self, index: int = 0) -> Tensor:
-        expect_dtype(x := self.input(index), FLOAT_TYPES)
+        expect(x := self.input(index), FLOAT_TYPES)
         return x
 
     def coded(self, index: int = 0) -> Coded | None:
@@ -84,7 +86,7 @@ class Call:
         """A list of integers that is an input in newer opsets and an attribute in older ones."""
         if not self.has(index):
             return self.integers(attribute)
-        expect_dtype(x := self.input(index), (INT32, INT64))
+        expect(x := self.input(index), (INT32, INT64))
         self.context.builder.limits.check("nodes", x.size, f"length of {x.name!r}")
         return self.value(index).reshape(-1).tolist()
 
@@ -118,7 +120,7 @@ class Call:
         """The scale at `index` and the zero point after it. With an `axis`, they may be vectors."""
         self.real(index)
         if self.has(index + 1):
-            expect_dtype(self.input(index + 1), (dtype,))
+            expect(self.input(index + 1), (dtype,))
         read = self.scalar if axis is None else self.vector
         with np.errstate(over="ignore"):
             return Quantization.of(read(index), read(index + 1) if self.has(index + 1) else 0, axis or 0)
@@ -130,13 +132,13 @@ class Call:
 
     def operand(self, index: int, axis: int | None = None) -> Coded:
         """An input of an integer operator, which its scale and zero point follow."""
-        expect_dtype(x := self.input(index), BYTE_TYPES)
+        expect(x := self.input(index), BYTE_TYPES)
         return Coded(x, self.quantization(index + 1, x.dtype, axis))
 
     def target(self, index: int, dtype: DType) -> Target:
         """The output scale at `index` and its zero point, which has `dtype` if it is left out."""
         if self.has(index + 1):
-            expect_dtype(zero_point := self.input(index + 1), BYTE_TYPES)
+            expect(zero_point := self.input(index + 1), BYTE_TYPES)
             dtype = zero_point.dtype
         return Target(self.quantization(index, dtype), dtype)
 
@@ -152,8 +154,12 @@ class Call:
         # Runtimes widen half precision between some operators and not others.
         return Step(op, operands, "inexact" if dtype == np.float16 else fidelity)
 
-    def numpy(self, function: str, *inputs: Value | float, fidelity: Fidelity | None = None) -> Step:
-        return self.apply(Ufunc(function), *inputs, fidelity=fidelity)
+    def map(self, formula: Callable[..., Term], *inputs: Value | float, fidelity: Fidelity | None = None) -> Step:
+        return self.apply(Map(formula), *inputs, fidelity=fidelity)
+
+    def inner(self, fidelity: Fidelity | None = None) -> Emit:
+        """How a composition adds its nodes."""
+        return lambda op, *inputs: self.emit(self.apply(op, *inputs, fidelity=fidelity))
 
     def instead(self, kind: str, inputs: Sequence[str], /, **attributes: Any) -> Value:
         """What a standard operator with one output would give for these inputs."""

@@ -18,10 +18,9 @@ from qconv.arithmetic.profile import Fidelity
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, Array, DType, every_value
 from qconv.frontend.builder import Builder
 from qconv.graph.ops.base import Op
-from qconv.graph.ops.elementwise import Dequantize, Lookup, Quantize
-from qconv.graph.ops.general import Cast, Ufunc
+from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Reshape
-from qconv.graph.ops.onnx_only import Compare, Curve, Where
+from qconv.graph.quantized import dequantize, quantize, tabulated
 from qconv.graph.source import SourceGraph, SourceNode
 from qconv.graph.tensor import Quantization, Shape, Tensor
 from qconv.reference import run_op
@@ -64,8 +63,8 @@ class Coded(_Scaled):
         return self.codes.dtype in BYTE_TYPES and self.quantization.per_tensor
 
     @property
-    def dequantize(self) -> Dequantize:
-        return Dequantize(quantization=self.quantization)
+    def dequantize(self) -> Map:
+        return Map(dequantize, quantization=self.quantization)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +75,8 @@ class Target(_Scaled):
     dtype: DType
 
     @property
-    def quantize(self) -> Quantize:
-        return Quantize(quantization=self.quantization, dtype=self.dtype, rounding="half-even")
+    def quantize(self) -> Map:
+        return Map(quantize, quantization=self.quantization, dtype=self.dtype, rounding="half-even")
 
     def codes(self, real: ArrayLike) -> Array:
         return run_op(self.quantize, np.asarray(real, np.float32))
@@ -239,7 +238,7 @@ class Context:
         if codes.dtype == table.codes.dtype and np.array_equal(codes, every_value(codes.dtype)):
             coded = self._coded.get(x.name)
             return coded.step if coded and coded.step else table.codes
-        return Step(Lookup(table=codes), [table.codes], table.fidelity, origin=table.origin or self.node)
+        return Step(Map(tabulated, table=codes), [table.codes], table.fidelity, origin=table.origin or self.node)
 
     def _table(self, x: Tensor) -> _Table | None:
         if (coded := self._coded.get(x.name)) and coded.is_activation:
@@ -247,7 +246,7 @@ class Context:
         return self._tables.get(x.name)
 
     def _tabulate(self, step: Step, output: Tensor) -> None:
-        if output.data is not None or not isinstance(step.op, Ufunc | Curve | Compare | Where | Cast):
+        if output.data is not None or not isinstance(step.op, Map) or not step.op.is_uniform(*step.inputs):
             return
         operands, tables = [], []
         for x in step.inputs:

@@ -1,21 +1,24 @@
 """Convolutions in every form."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qconv.arithmetic.types import BYTE_TYPES, Array
+from qconv.arithmetic import elementwise
+from qconv.arithmetic.expr import expect
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, Array
 from qconv.errors import InvalidValueError
-from qconv.frontend.onnx import layers
+from qconv.frontend.compositions.indexing import along
+from qconv.frontend.onnx import floats, layers
 from qconv.frontend.onnx.call import MICROSOFT, Call, operator
 from qconv.frontend.onnx.context import Coded, Step, Target, Value
 from qconv.frontend.onnx.quantization import scaled_sums
 from qconv.frontend.onnx.windows import sliding_window, transposed_window
-from qconv.graph.ops.base import expect_dtype, split_layout
+from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.ops.movement import Reshape
-from qconv.graph.ops.onnx_only import FloatConv
 from qconv.graph.tensor import Tensor
 from qconv.graph.window import Window
 
@@ -86,7 +89,7 @@ def _qlinear_conv(call: Call) -> Value:
 @operator("ConvInteger", inputs=(2, 4))
 def _conv_integer(call: Call) -> Value:
     x, w = call.input(0), call.input(1)
-    expect_dtype(x, BYTE_TYPES)
+    expect(x, BYTE_TYPES)
     op = _geometry(call, x, w).conv(call, w, layers.stated_zero_points(call, 3, w))
     return layers.summed(call, op, x, call.input(2) if call.has(2) else None)
 
@@ -120,21 +123,38 @@ def _conv(call: Call) -> Value:
 
 
 def _as_written(call: Call, geometry: _Geometry, x: Coded | None, w: Coded | None, bias: Array | None = None) -> Step:
-    """A convolution that stays in float, from the exact integer sum where both operands are quantized.
+    """A convolution that stays in float, in ONNX Runtime's order or else from the exact integer sum.
 
     A `bias` in steps of that sum replaces the file's.
     """
-    if x and x.is_activation and w:
+    if (
+        x
+        and x.is_activation
+        and w
+        and not (call.context.rules.floats == "mlas" and call.context.profile.family == "onnx")
+    ):
         scales = x.scale * geometry.for_each_channel(w.quantization.scales)
         bias = layers.whole_bias(call, scales, geometry.channels) if bias is None else bias
         op = geometry.conv(call, w.codes, w.quantization.zero_points, 0 if bias is None else bias)
         sums = Step(replace(op, input_zero_point=x.zero_point), [x.codes], "inexact")
         y = replace(scaled_sums(call, sums, scales, axis=1), fidelity="inexact")
     else:
-        weights, window = geometry.arranged(call.value(1)), geometry.window
-        real = FloatConv(weights=weights, window=window, groups=geometry.groups, transposed=geometry.transposed)
-        y = Step(real, [call.real()], "inexact")
+        weights = call.context.builder.value(call.emit(w)) if w else call.value(1)
+        y = _in_float(call, geometry, call.emit(x) if x and x.is_activation and w else call.real(), weights)
+        if bias is not None and x and w:
+            scales = x.scale * geometry.for_each_channel(w.quantization.scales)
+            return call.map(elementwise.add, y, along(bias.astype(FLOAT32) * scales, 1, geometry.window.rank + 2))
     if bias is not None or not call.has(layers.BIAS):
         return y
     by_channel = Reshape((geometry.channels, *[1] * geometry.window.rank))
-    return call.numpy("add", y, Step(by_channel, [call.real(layers.BIAS)]))
+    return call.map(elementwise.add, y, Step(by_channel, [call.real(layers.BIAS)]))
+
+
+def _in_float(call: Call, geometry: _Geometry, x: Tensor, weights: Array) -> Step:
+    dtype, window = floats.product_type(call, x.dtype), geometry.window
+    filters = geometry.arranged(weights).astype(dtype, copy=False)
+    positions = math.prod(x.shape[2:] if geometry.transposed else window.output_size(x.shape[2:]))
+    rows = geometry.channels // geometry.groups * (window.taps if geometry.transposed else 1)
+    order = floats.product_order(dtype, rows, filters[0].size, positions)
+    op = (TransposedConv if geometry.transposed else Conv).of_floats(filters, order, window, geometry.groups, False)
+    return floats.as_type(call, Step(op, [floats.in_type(call, x, dtype)], "inexact"), dtype, x.dtype)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from qconv.arithmetic import elementwise
 from qconv.frontend.onnx.call import MICROSOFT, Call, has_attribute, operator
 from qconv.frontend.onnx.context import Step, Value
 from qconv.graph.ops.movement import Transpose
@@ -23,7 +24,7 @@ _ACTIVATIONS = {
 def _with_activation(call: Call) -> Value:
     y = call.instead(call.kind.removeprefix("Fused"), call.node.inputs[:3], **call.node.attributes)
     if call.has(3):
-        y = call.numpy("add", y, call.input(3))
+        y = call.map(elementwise.add, y, call.input(3))
     if "activation" not in call.node.attributes:
         return y
     kind = call.choice("activation", *_ACTIVATIONS)
@@ -43,4 +44,4 @@ def _scaled_product(call: Call) -> Value:
         axes = tuple(range(len(x.shape)))
         names.append(call.emit(Step(Transpose(axes[:-2] + axes[:-3:-1]), [x]) if call.flag(flag) else x).name)
     product = call.instead("MatMul", names)
-    return call.numpy("multiply", product, call.attribute("alpha", float, 1.0), fidelity="inexact")
+    return call.map(elementwise.multiply, product, call.attribute("alpha", float, 1.0), fidelity="inexact")

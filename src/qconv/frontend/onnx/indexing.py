@@ -4,37 +4,50 @@ import math
 
 import numpy as np
 
+from qconv.arithmetic import elementwise
+from qconv.arithmetic.expr import expect
 from qconv.arithmetic.types import INT32, INT64, Array
 from qconv.errors import InvalidValueError
+from qconv.frontend.compositions.indexing import element_places
 from qconv.frontend.onnx.call import Call, has_attribute, operator
 from qconv.frontend.onnx.context import Coded, Step, Value
 from qconv.frontend.onnx.movement import held, moved, shape_of
-from qconv.graph.ops.base import expect_dtype
-from qconv.graph.ops.general import Gather
+from qconv.graph.ops.indexing import Gather, TopK
+from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Concat, Reshape
-from qconv.graph.ops.onnx_only import GatherElements, TopIndices
 from qconv.graph.source import SourceNode
-from qconv.graph.tensor import Shape
+from qconv.graph.tensor import Shape, Tensor
 
 
 @operator("Gather", "GatherElements", inputs=2)
 def _gather(call: Call) -> Value:
     axis = call.axis(len(shape_of(x := held(call))), 0)
-    return moved(call, Gather(axis) if call.kind == "Gather" else GatherElements(axis), x, call.input(1))
+    return (
+        moved(call, Gather(axis), x, call.input(1))
+        if call.kind == "Gather"
+        else _elements(call, x, call.input(1), axis)
+    )
+
+
+def _elements(call: Call, x: Tensor | Coded, indices: Tensor, axis: int) -> Value:
+    flat = moved(call, Reshape((math.prod(shape_of(x)),)), x)
+    return moved(call, Gather(0), flat, element_places(call.inner(), shape_of(x), indices, axis))
 
 
 @operator("TopK", inputs=2)
 def _top_k(call: Call) -> list[Value]:
     axis = call.axis(len(shape_of(x := held(call))), -1)
-    expect_dtype(call.input(1), (INT64,))
-    op = TopIndices(axis, int(call.scalar(1)), call.flag("largest", True))
-    indices = Step(op, [x.codes if isinstance(x, Coded) else x])
-    return [moved(call, GatherElements(axis), x, call.emit(indices)), indices]
+    expect(call.input(1), (INT64,))
+    keys = call.inner()(
+        Map(elementwise.sort_key, descending=call.flag("largest", True)), x.codes if isinstance(x, Coded) else x
+    )
+    indices = call.emit(Step(TopK(axis, int(call.scalar(1))), [keys]))
+    return [_elements(call, x, indices, axis), indices]
 
 
 def _rows(call: Call, shape: Shape, batch_axes: int = 0) -> tuple[Array, Shape]:
     """The rows that the index tuples of the second input pick, and the shape of a row."""
-    expect_dtype(call.input(1), (INT32, INT64))
+    expect(call.input(1), (INT32, INT64))
     tuples = call.value(1).astype(INT64)
     if not 0 <= batch_axes < tuples.ndim or not 0 < tuples.shape[-1] <= len(shape) - batch_axes:
         raise InvalidValueError(f"indices: expected tuples into shape {shape}, got shape {tuples.shape}")

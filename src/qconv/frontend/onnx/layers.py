@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qconv.arithmetic.rounding import round_float, saturate
+from qconv.arithmetic.expr import expect, saturate
+from qconv.arithmetic.rounding import round_float
 from qconv.arithmetic.types import BYTE_TYPES, INT8, INT32, Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.conv import integer_conv, quantized_conv
 from qconv.frontend.onnx.call import Call
 from qconv.frontend.onnx.context import Coded, Step, Target
-from qconv.graph.ops.base import expect_dtype
 from qconv.graph.ops.conv import Conv
 from qconv.graph.tensor import Quantization, Tensor
 
@@ -28,7 +28,7 @@ def per_channel(name: str, values: ArrayLike, channels: int) -> Array:
 def stated_bias(call: Call, index: int, channels: int) -> Array:
     if not call.has(index):
         return np.zeros(channels, np.int64)
-    expect_dtype(bias := call.input(index), (INT32,))
+    expect(bias := call.input(index), (INT32,))
     if bias.size != channels:
         raise InvalidValueError(f"bias: expected {channels} values, got shape {bias.shape}")
     return per_channel("bias", call.value(index), channels)
@@ -37,7 +37,7 @@ def stated_bias(call: Call, index: int, channels: int) -> Array:
 def stated_zero_points(call: Call, index: int, weights: Tensor) -> ArrayLike:
     if not call.has(index):
         return 0
-    expect_dtype(call.input(index), (weights.dtype,))
+    expect(call.input(index), (weights.dtype,))
     return call.vector(index)
 
 

@@ -1,22 +1,26 @@
 """Matrix products. One with constant weights is a convolution with no spatial axes."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qconv.arithmetic import elementwise
+from qconv.arithmetic.expr import expect
+from qconv.arithmetic.profile import Fidelity
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, UINT8, Array
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, INT64, UINT8, Array
 from qconv.errors import InvalidValueError
-from qconv.frontend.onnx import layers
+from qconv.frontend.compositions.products import matmul, quantized_matmul
+from qconv.frontend.onnx import floats, layers
 from qconv.frontend.onnx.call import MICROSOFT, Call, operator
 from qconv.frontend.onnx.context import Coded, Step, Target, Value
 from qconv.frontend.onnx.quantization import dynamic_quantization, scaled_sums
-from qconv.graph.ops.base import expect_dtype
 from qconv.graph.ops.conv import Conv
-from qconv.graph.ops.general import Cast
+from qconv.graph.ops.map import Map
+from qconv.graph.ops.matmul import MatMul
 from qconv.graph.ops.movement import Reshape, Transpose
-from qconv.graph.ops.onnx_only import IntegerMatMul, MatMul
 from qconv.graph.tensor import Quantization, Tensor
 from qconv.graph.window import Window
 
@@ -37,9 +41,32 @@ def _is_weights(b: Tensor) -> bool:
     return len(b.shape) == 2 and b.data is not None
 
 
-def _general(call: Call, a: Tensor, b: Tensor, zero_points: list[Tensor], requantizer: Requantizer | None) -> Step:
+def _general(
+    call: Call, a: Tensor, b: Tensor, zero_points: list[Tensor], requantizer: Requantizer | None, fused: bool = True
+) -> Step:
     clips = call.context.profile.clips_pairs and (a.dtype, b.dtype) == (UINT8, INT8)
-    return Step(IntegerMatMul(requantizer=requantizer, clips_pairs=clips), [a, b, *zero_points])
+    op = MatMul(requantizer=requantizer, clips_pairs=clips and fused)
+    for x in (a, b):
+        expect(x, BYTE_TYPES)
+    fidelity: Fidelity | None = None if fused else "inexact"
+    return call.apply(
+        *quantized_matmul(call.inner(fidelity), op, a, b, (zero_points[0], zero_points[1])), fidelity=fidelity
+    )
+
+
+def _float_product(call: Call, a: Tensor, b: Tensor, packed: bool) -> Step:
+    expect(b, (a.dtype,))
+    if a.dtype.kind != "f":
+        widened = (floats.in_type(call, x, INT64) for x in (a, b))
+        return floats.as_type(call, call.apply(*matmul(call.inner(), MatMul(), *widened)), INT64, a.dtype)
+    dtype, rows = floats.product_type(call, a.dtype), math.prod(a.shape[:-1] if len(b.shape) < 3 else a.shape[-2:-1])
+    order = floats.product_order(dtype, rows, (1, *a.shape)[-1], (1, *b.shape[1:])[-1], packed and _is_weights(b))
+    left, right = (floats.in_type(call, x, dtype) for x in (a, b))
+    if _is_weights(b) and b.size and a.shape[-1:] == b.shape[:1]:
+        step = Step(Conv.of_floats(call.context.builder.value(right).T, order, Window(), 1, True), [left], "inexact")
+    else:
+        step = call.apply(*matmul(call.inner("inexact"), MatMul(order=order), left, right), fidelity="inexact")
+    return floats.as_type(call, step, dtype, a.dtype)
 
 
 def _product(call: Call, a: Coded, b: Coded, target: Target | None, bias: Array | None = None) -> Step:
@@ -60,7 +87,7 @@ def _product(call: Call, a: Coded, b: Coded, target: Target | None, bias: Array 
 
 def _sums(call: Call, a: Tensor, a_zero_point: Tensor | None, b_index: int, b_zero_index: int) -> Step:
     """int32 sums, with zero points that may be known only at run time."""
-    expect_dtype(a, BYTE_TYPES)
+    expect(a, BYTE_TYPES)
     b = call.input(b_index)
     b_zero_point = call.input(b_zero_index) if call.has(b_zero_index) else call.emit(np.zeros((), b.dtype))
     a_zero_point = a_zero_point or call.emit(np.zeros((), a.dtype))
@@ -94,8 +121,12 @@ def _matmul_integer(call: Call) -> Value:
 
 
 def _to_float(call: Call, sums: Step, a_scale: Tensor, b_scale: Tensor, bias_index: int) -> Step:
-    y = call.numpy("multiply", call.apply(Cast(FLOAT32), sums), call.numpy("multiply", a_scale, b_scale))
-    return call.numpy("add", y, call.input(bias_index)) if call.has(bias_index) else y
+    y = call.map(
+        elementwise.multiply,
+        call.apply(Map(elementwise.convert, dtype=FLOAT32), sums),
+        call.map(elementwise.multiply, a_scale, b_scale),
+    )
+    return call.map(elementwise.add, y, call.input(bias_index)) if call.has(bias_index) else y
 
 
 @operator(MICROSOFT + "MatMulIntegerToFloat", inputs=(4, 7))
@@ -115,8 +146,7 @@ def _matmul(call: Call) -> Value:
     a, stored = call.coded(0), call.coded(1)
     b = layers.coded_weights(call, len(stored.codes.shape) - 1 or -1) if stored else None
     if not (a and a.is_activation and b):
-        expect_dtype(call.input(1), (call.input(0).dtype,))
-        return Step(MatMul(), call.inputs(), "inexact")
+        return _float_product(call, call.input(0), call.input(1), packed=not stored)
     fuses = call.context.rules.optimizes and layers.runtime_has_kernel(a, b)
     y = _in_float(call, a, b, None, fuses and _ends_in_float(call))
     return replace(y, shortcut=call.context.fusion([a], lambda target: _product(call, a, b, target) if fuses else None))
@@ -136,8 +166,11 @@ def _in_float(call: Call, a: Coded, b: Coded, bias: Array | None, fused: bool) -
     if fused and a.codes.dtype == INT8 and call.kind != "QGemm":
         call.context.note_int8_group()
     if not fused:
-        exact = replace(sums.op, clipped_pairs=None) if isinstance(sums.op, Conv) else None
-        sums = Step(exact or IntegerMatMul(requantizer=None, clips_pairs=False), sums.inputs, "inexact")
+        if isinstance(sums.op, Conv):
+            sums = Step(replace(sums.op, clipped_pairs=None), sums.inputs, "inexact")
+        else:
+            zero_points = [call.emit(x.quantization.zero_points.astype(x.codes.dtype)) for x in (a, b)]
+            sums = _general(call, a.codes, b.codes, zero_points, None, fused=False)
     return replace(scaled_sums(call, sums, a.scale * b.quantization.scales, axis=-1), fidelity=sums.fidelity)
 
 
@@ -186,10 +219,9 @@ def _gemm(call: Call) -> Value:
     if x and x.is_activation and w:
         y = _in_float(call, *_gemm_operands(call, x, w), None, fused=False)
     else:
-        product = Step(
-            MatMul(), [_matrix(call, call.real(0), "transA"), _matrix(call, call.real(1), "transB")], "inexact"
-        )
-        y = product if alpha == 1 else call.numpy("multiply", product, alpha)
+        matrices = _matrix(call, call.real(0), "transA"), _matrix(call, call.real(1), "transB")
+        product = _float_product(call, *matrices, packed=not call.coded(1))
+        y = product if alpha == 1 else call.map(elementwise.multiply, product, alpha)
     if call.has(layers.BIAS):
-        y = call.numpy("add", y, call.numpy("multiply", call.real(layers.BIAS), beta))
+        y = call.map(elementwise.add, y, call.map(elementwise.multiply, call.real(layers.BIAS), beta))
     return replace(y, fidelity="inexact", shortcut=shortcut)

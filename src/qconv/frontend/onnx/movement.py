@@ -7,14 +7,15 @@ from itertools import accumulate
 
 import numpy as np
 
+from qconv.arithmetic import elementwise
 from qconv.arithmetic.types import FLOAT32
 from qconv.errors import InvalidValueError
 from qconv.frontend.onnx.call import MANY, MICROSOFT, Call, operator, positive_axes, required
 from qconv.frontend.onnx.context import Coded, Step, Target, Value
 from qconv.graph.ops.base import Op
-from qconv.graph.ops.general import Gather
+from qconv.graph.ops.indexing import Gather
+from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Concat, Reshape, Slice, Transpose
-from qconv.graph.ops.onnx_only import Expand
 from qconv.graph.tensor import Shape, Tensor
 
 
@@ -163,7 +164,7 @@ def _sizes(call: Call) -> Shape:
 
 @operator("Expand", inputs=2)
 def _expand(call: Call) -> Value:
-    return moved(call, Expand(_sizes(call)), held(call))
+    return moved(call, Map(elementwise.expand, shape=_sizes(call)), held(call))
 
 
 @operator("Tile", inputs=2)

@@ -9,7 +9,7 @@ from qconv.errors import InvalidValueError
 from qconv.frontend.onnx.call import Call, operator, positive_axes, required
 from qconv.frontend.onnx.context import Coded, Step, Target, Value
 from qconv.frontend.onnx.movement import held, moved, shape_of
-from qconv.graph.ops.general import Gather
+from qconv.graph.ops.indexing import Gather
 from qconv.graph.ops.movement import Pad, Slice
 from qconv.graph.tensor import Tensor
 

@@ -6,18 +6,20 @@ from functools import reduce
 
 import numpy as np
 
+from qconv.arithmetic import elementwise
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import FLOAT
 from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError
+from qconv.frontend.compositions.pooling import rescaled_sum
 from qconv.frontend.onnx.call import MICROSOFT, Call, operator, required
 from qconv.frontend.onnx.context import Coded, Step, Target, Value
 from qconv.frontend.onnx.movement import held, moved, shape_of
 from qconv.frontend.onnx.windows import sliding_window, with_ceiling
 from qconv.graph.ops.base import split_layout
-from qconv.graph.ops.general import Reduce
-from qconv.graph.ops.onnx_only import WindowSum
-from qconv.graph.ops.reduction import FloatAveragePool, MaxPool, Sum
+from qconv.graph.ops.map import Map
+from qconv.graph.ops.reduction import Pool, Reduce
+from qconv.graph.quantized import float_average
 from qconv.graph.source import SourceNode
 from qconv.graph.tensor import Shape
 from qconv.graph.window import Window
@@ -61,7 +63,7 @@ def _max_pool(call: Call) -> Value:
     x = held(call)
     if isinstance(x, Coded) and not x.is_activation:
         x = call.input()
-    op = MaxPool(window=_windows(call, shape_of(x))[1], channels_last=_channels_last(call))
+    op = Pool(function="max", window=_windows(call, shape_of(x))[1], channels_last=_channels_last(call))
     return moved(call, op, x, grouped=call.kind == "MaxPool" and call.context.opset >= 12)
 
 
@@ -72,14 +74,10 @@ def _integer_average(call: Call, x: Coded, target: Target) -> Step:
         multiplier = x.scale / (target.scale * np.float32(window.taps))
         requantizer = Requantizer.of(FLOAT, multiplier, target.zero_point, target.dtype)
         axes = tuple(range(1, len(shape) - 1) if channels_last else range(2, len(shape)))
-        return Step(Sum(axes=axes, keep_axes=True, input_zero_point=x.zero_point, requantizer=requantizer), [x.codes])
-    op = FloatAveragePool(
-        window=window,
-        channels_last=channels_last,
-        input=x.quantization,
-        output=target.quantization,
-        counts_padding=call.flag("count_include_pad"),
-    )
+        return Step(rescaled_sum(axes, True, x.zero_point, requantizer), [x.codes])
+    taps = window.taps if call.flag("count_include_pad") else None
+    finish = Map(float_average, output=target.quantization, dtype=x.codes.dtype, taps=taps)
+    op = Pool(function="sum", window=window, channels_last=channels_last, terms=x.dequantize, finish=finish)
     return Step(op, [x.codes])
 
 
@@ -107,13 +105,13 @@ def _average_pool(call: Call) -> Value:
     x, coded, mlas = call.real(), call.coded(), call.context.rules.floats == "mlas"
     stated, window = _windows(call, x.shape)
     if call.kind == "GlobalAveragePool":
-        sums = Reduce("sum", tuple(range(2, len(x.shape))), True, "four-lanes" if mlas else "numpy")
-        step = call.numpy("divide", Step(sums, [x], "inexact"), math.prod(x.shape[2:]))
+        sums = Reduce("sum", tuple(range(2, len(x.shape))), True, "four-lanes" if mlas else "pairwise")
+        step = call.map(elementwise.divide, Step(sums, [x], "inexact"), math.prod(x.shape[2:]))
     else:
         # onnx.reference also takes what `ceil_mode` adds for padding.
         counted = (stated if mlas else window) if call.flag("count_include_pad") else Window.of(window.kernel)
-        totals = call.emit(Step(WindowSum(window), [x], "inexact"))
-        step = call.numpy("divide", totals, _tap_counts(window, x.shape[2:], counted).astype(x.dtype))
+        totals = call.emit(Step(Pool(function="sum", window=window, channels_last=False), [x], "inexact"))
+        step = call.map(elementwise.divide, totals, _tap_counts(window, x.shape[2:], counted).astype(x.dtype))
     if coded and max(window.dilations) == 1:
         step = replace(step, shortcut=call.context.fusion([coded], lambda to: _integer_average(call, coded, to)))
     return replace(step, fidelity="inexact")

@@ -3,18 +3,19 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
+from qconv.arithmetic import elementwise
+from qconv.arithmetic.summation import SumOrder
 from qconv.arithmetic.types import FLOAT32, INT64
+from qconv.frontend.compositions.indexing import arg_extreme
 from qconv.frontend.onnx.call import Call, operator, positive_axes
 from qconv.frontend.onnx.context import Step, Target, Value
 from qconv.frontend.onnx.movement import held, moved, shape_of
-from qconv.graph.ops.general import ArgMax, Reduce, SumOrder
-from qconv.graph.ops.movement import Reshape, Slice
-from qconv.graph.ops.onnx_only import FloatMean
+from qconv.graph.ops.map import Map
+from qconv.graph.ops.reduction import Reduce
+from qconv.graph.quantized import quantized_mean
 from qconv.graph.tensor import Tensor
 
-_TERMS = {"ReduceL1": "absolute", "ReduceL2": "square", "ReduceSumSquare": "square"}
+_TERMS = {"ReduceL1": elementwise.absolute, "ReduceL2": elementwise.square, "ReduceSumSquare": elementwise.square}
 
 
 def _axes(call: Call, rank: int) -> tuple[int, ...]:
@@ -24,7 +25,7 @@ def _axes(call: Call, rank: int) -> tuple[int, ...]:
 
 def _sum_order(call: Call, x: Tensor, axes: tuple[int, ...]) -> SumOrder:
     if call.context.rules.floats == "numpy" or x.dtype != FLOAT32 or not axes:
-        return "numpy"
+        return "pairwise"
     return "aligned-lanes" if axes == tuple(range(axes[0], len(x.shape))) else "in-order"
 
 
@@ -38,7 +39,7 @@ def _extreme(call: Call) -> Value:
 @operator("ReduceProd", inputs=(1, 2))
 def _product(call: Call) -> Value:
     x = call.input()
-    op = Reduce("prod", _axes(call, len(x.shape)), call.flag("keepdims", True))
+    op = Reduce("product", _axes(call, len(x.shape)), call.flag("keepdims", True))
     return Step(op, [x], "inexact" if x.dtype.kind == "f" else None)
 
 
@@ -46,35 +47,24 @@ def _product(call: Call) -> Value:
 def _sum(call: Call) -> Value:
     x = call.input()
     axes = _axes(call, len(x.shape))
-    terms = call.numpy(_TERMS[call.kind], x) if call.kind in _TERMS else x
+    terms = call.map(_TERMS[call.kind], x) if call.kind in _TERMS else x
     op = Reduce("sum", axes, call.flag("keepdims", True), _sum_order(call, x, axes))
     sums = call.apply(op, terms, fidelity="inexact" if x.dtype.kind == "f" else None)
     if call.kind != "ReduceMean":
-        return call.numpy("sqrt", sums, fidelity=sums.fidelity) if call.kind == "ReduceL2" else sums
+        return call.map(elementwise.square_root, sums, fidelity=sums.fidelity) if call.kind == "ReduceL2" else sums
+    count = math.prod(x.shape[axis] for axis in axes)
 
     def shortcut(target: Target, _: bool) -> Step | None:
         if not (coded := call.coded()) or not coded.is_activation:
             return None
-        mean = FloatMean(sum=op, input=coded.quantization, output=target.quantization, dtype=target.dtype)
-        return Step(mean, [coded.codes], "inexact")
+        finish = Map(quantized_mean, count=count, output=target.quantization, dtype=target.dtype)
+        return Step(replace(op, terms=coded.dequantize, finish=finish), [coded.codes], "inexact")
 
-    count = math.prod(x.shape[axis] for axis in axes)
-    return replace(call.numpy("divide", sums, count), fidelity=sums.fidelity, shortcut=shortcut)
+    return replace(call.apply(Map(elementwise.mean, count=count), sums), fidelity=sums.fidelity, shortcut=shortcut)
 
 
 @operator("ArgMax", "ArgMin")
 def _arg_extreme(call: Call) -> Value:
     x = call.input()
-    axis, backwards = call.axis(len(x.shape), 0), call.flag("select_last_index")
-    values: Value = x
-    if call.kind == "ArgMin":
-        values = call.numpy("negative" if x.dtype.kind == "f" else "invert", x)
-    if backwards:
-        ranges = (range(size)[:: -1 if index == axis else 1] for index, size in enumerate(x.shape))
-        values = call.apply(Slice(tuple(ranges)), values)
-    found = call.apply(ArgMax(axis, INT64), values)
-    if backwards:
-        found = call.numpy("subtract", np.array(x.shape[axis] - 1, INT64), found)
-    if call.flag("keepdims", True):
-        return call.apply(Reshape((*x.shape[:axis], 1, *x.shape[axis + 1 :])), found)
-    return found
+    options = call.flag("select_last_index"), call.flag("keepdims", True), INT64
+    return call.apply(*arg_extreme(call.inner(), x, call.axis(len(x.shape), 0), call.kind == "ArgMax", *options))

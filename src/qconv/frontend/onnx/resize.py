@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from qconv.arithmetic.types import BYTE_TYPES, Array
+from qconv.arithmetic.types import BYTE_TYPES, INT32, INT64, Array
 from qconv.errors import InvalidValueError
+from qconv.frontend.compositions.indexing import along, corners, interpolated
 from qconv.frontend.onnx.call import Call, has_attribute, operator, positive_axes, required
 from qconv.frontend.onnx.context import Step, Value
 from qconv.frontend.onnx.movement import held, moved, shape_of
-from qconv.graph.ops.general import Gather
-from qconv.graph.ops.onnx_only import Interpolate
+from qconv.graph.ops.indexing import Gather
+from qconv.graph.ops.map import Map
 from qconv.graph.source import SourceNode
 from qconv.graph.tensor import Shape
 
@@ -95,23 +96,25 @@ def _nearest(call: Call, coordinates: Array, scale: np.float32) -> Array:
 
 def _linear(call: Call, places: dict[int, Array]) -> Step:
     x = call.input()
-    # Channels-last bytes take the runtime's fixed-point kernel, whose sums float64 holds exactly.
+    # Channels-last bytes take the runtime's fixed-point kernel.
     moved_last = x.name in call.context.channels_last
     fixed_point = x.dtype in BYTE_TYPES and len(x.shape) == 4 and (moved_last or 1 in places)
     if len(x.shape) == 4:  # the runtime interpolates along both axes of an image, even if one keeps its size
         image = (1, 2) if 1 in places else (2, 3)
         places = {axis: np.arange(x.shape[axis], dtype=np.float32) for axis in image} | places
-    indices, weights = [], []
+    indices, weights = {}, []
     for axis, coordinates in sorted(places.items()):
         inside = np.clip(coordinates, 0, x.shape[axis] - 1)
         neighbours = np.minimum(np.floor(inside) + np.array([[0], [1]], np.float32), x.shape[axis] - 1)
         if fixed_point:
             inside = np.floor(inside.astype(np.float64) * 2**_FRACTION_BITS) / 2**_FRACTION_BITS
         distances = abs(inside - neighbours)
-        indices.append(neighbours.astype(np.int64))
-        weights.append(np.where(neighbours[0] == neighbours[1], 0.5, distances[::-1]))
-    op = Interpolate(axes=tuple(sorted(places)), indices=tuple(indices), weights=tuple(weights))
-    return Step(op, [x], "inexact", x.quantization)
+        shares = np.where(neighbours[0] == neighbours[1], 0.5, distances[::-1])
+        indices[axis] = list(neighbours.astype(np.int64))
+        shares = (shares * 2**_FRACTION_BITS).astype(INT32 if len(places) < 3 else INT64) if fixed_point else shares
+        weights.append(tuple(along(share, axis, len(x.shape)) for share in shares))
+    op = Map(interpolated, weights=tuple(weights), fraction_bits=_FRACTION_BITS * len(places) * fixed_point)
+    return Step(op, corners(call.inner("inexact"), x, indices), "inexact", x.quantization)
 
 
 def _cubic(call: Call, places: dict[int, Array]) -> Value:
@@ -128,6 +131,7 @@ def _cubic(call: Call, places: dict[int, Array]) -> Value:
         if call.flag("exclude_outside"):
             weights = np.where(inside == neighbours, weights, 0)
             weights = weights / weights.sum(axis=0)
-        op = Interpolate(axes=(axis,), indices=(inside.astype(np.int64),), weights=(weights,))
-        y = call.apply(op, y, fidelity="inexact")
+        op = Map(interpolated, weights=(tuple(along(share, axis, len(x.shape)) for share in weights),))
+        neighbour_values = corners(call.inner("inexact"), call.emit(y), {axis: list(inside.astype(np.int64))})
+        y = call.apply(op, *neighbour_values, fidelity="inexact")
     return y

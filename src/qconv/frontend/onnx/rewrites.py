@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.arithmetic.rounding import round_float, saturate
+from qconv.arithmetic.expr import saturate
+from qconv.arithmetic.rounding import round_float
 from qconv.arithmetic.types import Array, type_range
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
 

@@ -4,37 +4,42 @@ import math
 
 import numpy as np
 
-from qconv.arithmetic import fixed_point
-from qconv.arithmetic.activation import ACTIVATIONS, activation_bounds
+from qconv.arithmetic import elementwise, fixed_point, functions
+from qconv.arithmetic.activation import activation_bounds
+from qconv.arithmetic.expr import expect
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE, SHORT
 from qconv.arithmetic.rounding import shift_right
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT16, INT32, INT64, Array, type_range
 from qconv.errors import InvalidValueError
-from qconv.frontend.tflite.step import QUANTIZED_TYPES, Step, lowers, quantization_of
+from qconv.frontend.tflite.step import QUANTIZED_TYPES, Step, clamp_of, lowers, quantization_of
 from qconv.frontend.tflite.tables import (
     all_values,
     centered_values,
-    exp32,
     finish_quantized,
     finish_table,
     real_values,
     scale_ratio,
     times_q8,
 )
-from qconv.graph.ops.base import expect_dtype
-from qconv.graph.ops.general import Ufunc
-from qconv.graph.ops.tflite_only import FloatActivation
+from qconv.graph.ops.map import Map
 from qconv.reference import run_op
 
 _EXACT_FUNCTIONS = {
-    "ABS": "absolute",
-    "CEIL": "ceil",
-    "FLOOR": "floor",
-    "NEG": "negative",
-    "ROUND": "rint",
-    "SQRT": "sqrt",
-    "SQUARE": "square",
+    "ABS": Map(elementwise.absolute),
+    "CEIL": Map(elementwise.ceiling),
+    "FLOOR": Map(elementwise.rounded, rounding="floor"),
+    "NEG": Map(elementwise.negative),
+    "ROUND": Map(elementwise.rounded, rounding="half-even"),
+    "SQRT": Map(elementwise.square_root),
+    "SQUARE": Map(elementwise.square),
+}
+_SMOOTH_FUNCTIONS = {
+    "ELU": Map(elementwise.elu),
+    "EXP": Map(functions.exp),
+    "GELU": Map(elementwise.exact_gelu),
+    "LOG": Map(functions.log),
+    "RSQRT": Map(elementwise.inverse_square_root),
 }
 
 
@@ -44,25 +49,25 @@ def _plain_function(step: Step) -> None:
         ratio = quantization_of(step.x).scale / quantization_of(step.y).scale
         finish_table(step, step.requantizer(DOUBLE, ratio).apply(np.abs(centered_values(step))))
         return
-    expect_dtype(step.x, (FLOAT32, INT32, INT64) if step.node.kind in ("ABS", "NEG") else (FLOAT32,))
+    expect(step.x, (FLOAT32, INT32, INT64) if step.node.kind in ("ABS", "NEG") else (FLOAT32,))
     if step.node.kind == "SQRT" and not step.rules.exact_square_root:
         step.fidelity = "inexact"
-    step.finish(Ufunc(_EXACT_FUNCTIONS[step.node.kind]), step.x)
+    step.finish(_EXACT_FUNCTIONS[step.node.kind], step.x)
 
 
-@lowers("ELU", "EXP", "GELU", "LOG", "RSQRT")
+@lowers(*_SMOOTH_FUNCTIONS)
 def _smooth_function(step: Step) -> None:
-    op = FloatActivation("gelu_by_tanh" if step.option("approximate") else step.node.kind.lower())
+    op = Map(elementwise.exact_gelu_by_tanh) if step.option("approximate") else _SMOOTH_FUNCTIONS[step.node.kind]
     if step.x.dtype == FLOAT32:
         step.fidelity = "inexact"
         step.finish(op, step.x)
         return
-    expect_dtype(step.x, BYTE_TYPES)
+    expect(step.x, BYTE_TYPES)
     if step.node.kind == "RSQRT":
         finish_table(step, _fixed_point_rsqrt(step))
     elif step.node.kind == "ELU" and step.rules.elu == "exp":
         real = real_values(step)
-        finish_quantized(step, np.where(real < 0, exp32(real) - 1, real))
+        finish_quantized(step, np.where(real < 0, functions.exp(real) - 1, real))
     else:
         finish_quantized(step, run_op(op, real_values(step)))
 
@@ -80,7 +85,7 @@ def _fixed_point_rsqrt(step: Step) -> Array:
 def _relu(step: Step) -> None:
     activation = step.node.kind.lower()
     if step.x.dtype == FLOAT32:
-        step.finish(FloatActivation("clip", ACTIVATIONS[activation]), step.x)
+        step.finish(clamp_of(activation), step.x)
         return
     x, y = quantization_of(step.x), quantization_of(step.y)
     if activation == "relu6" and not step.rules.relu6_rescales:
@@ -93,7 +98,7 @@ def _relu(step: Step) -> None:
 @lowers("RELU_0_TO_1")
 def _unit_relu(step: Step) -> None:
     if step.x.dtype == FLOAT32:
-        step.finish(FloatActivation("clip", (0.0, 1.0)), step.x)
+        step.finish(Map(elementwise.clamp, low=0, high=1), step.x)
         return
     x, y = quantization_of(step.x), quantization_of(step.y)
     rescaled = step.requantizer(DOUBLE, x.scale / y.scale, "relu_n1_to_1").apply(centered_values(step))
@@ -105,7 +110,7 @@ def _leaky_relu(step: Step) -> None:
     if not math.isfinite(alpha := step.option("alpha", 0.0)):
         raise InvalidValueError(f"alpha: expected a finite number, got {alpha}")
     if step.x.dtype == FLOAT32:
-        step.finish(FloatActivation("leaky_relu", (alpha,)), step.x)
+        step.finish(Map(elementwise.leaky_relu, slope=alpha), step.x)
         return
     x, y, values = quantization_of(step.x), quantization_of(step.y), centered_values(step)
     if (rule := step.rules.leaky_relu) is None:
@@ -124,9 +129,9 @@ def _leaky_relu(step: Step) -> None:
 def _hard_swish(step: Step) -> None:
     if step.x.dtype == FLOAT32:
         step.fidelity = "inexact"
-        step.finish(FloatActivation("hard_swish"), step.x)
+        step.finish(Map(elementwise.hard_swish_by_division), step.x)
         return
-    expect_dtype(step.x, BYTE_TYPES)
+    expect(step.x, BYTE_TYPES)
     fine, fine_scale = centered_values(step) << 7, np.float32(quantization_of(step.x).scale) / np.float32(128)
     y = quantization_of(step.y)
     output_factor, output_shift = _short_multiplier(fine_scale / np.float32(y.scale))

@@ -7,27 +7,27 @@ from itertools import zip_longest
 
 import numpy as np
 
+from qconv.arithmetic import elementwise
+from qconv.arithmetic.expr import expect
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE, SINGLE, Rescale
-from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array, type_range
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array, every_value, type_range
 from qconv.frontend.tflite.step import QUANTIZED_TYPES, UNSCALED, Step, lowers, quantization_of
-from qconv.frontend.tflite.tables import all_values
-from qconv.graph.ops.base import Op, expect_dtype
-from qconv.graph.ops.elementwise import Mul, RescaledAdd, WeightedAdd
-from qconv.graph.ops.general import Ufunc
-from qconv.graph.ops.tflite_only import Divide, PRelu, Requantize, Tailed
+from qconv.graph.ops.map import Map
+from qconv.graph.quantized import add_with_tail, mul, quantized_prelu, rescaled_add, squared_distance, weighted_add
 from qconv.graph.tensor import Quantization, Shape
 from qconv.reference import run_op
 
 _PLAIN_TYPES = (FLOAT32, INT32, INT64)
+_DIVISIONS = {"DIV": elementwise.divide, "FLOOR_DIV": elementwise.floor_divide, "FLOOR_MOD": elementwise.remainder}
 
 
 def _quantizations(step: Step) -> tuple[Quantization, Quantization, Quantization]:
     return quantization_of(step.x), quantization_of(step.input(1)), quantization_of(step.y)
 
 
-def _finish_plain(step: Step, op: Ufunc | Divide) -> None:
-    expect_dtype(step.x, _PLAIN_TYPES)
+def _finish_plain(step: Step, op: Map) -> None:
+    expect(step.x, _PLAIN_TYPES)
     step.finish_plain(op, step.x, step.input(1))
 
 
@@ -48,10 +48,9 @@ def _add(step: Step) -> None:
     subtracts = step.node.kind == "SUB"
     if step.x.dtype not in QUANTIZED_TYPES:
         step.uses("clamped integers", step.x.dtype != FLOAT32 and step.activation != "none")
-        _finish_plain(step, Ufunc("subtract" if subtracts else "add"))
+        _finish_plain(step, Map(elementwise.subtract if subtracts else elementwise.add))
         return
     rule = step.rules.sub if subtracts else _broadcast_rule(step) or step.rules.add
-    op: Op
     if rule is None:
         op = _weighted_add(step, subtracts)
     elif _adds_by_shifting(step):
@@ -64,11 +63,12 @@ def _add(step: Step) -> None:
     step.finish(op, step.x, step.input(1))
 
 
-def _rescaled_add(step: Step, rule: Rescale, subtracts: bool) -> RescaledAdd:
+def _rescaled_add(step: Step, rule: Rescale, subtracts: bool) -> Map:
     a, b, y = _quantizations(step)
     left_shift, common = 15 if step.x.dtype == INT16 else 20, 2 * max(a.scale, b.scale)
     first, second = (Requantizer.of(rule, rule.real_multipliers(x.scale, 1, common), 0, INT32) for x in (a, b))
-    return RescaledAdd(
+    return Map(
+        rescaled_add,
         zero_points=(a.zero_point, b.zero_point),
         left_shift=left_shift,
         rescales=(first, second),
@@ -83,19 +83,24 @@ def _adds_by_shifting(step: Step) -> bool:
     return all(abs(math.remainder(math.log2(q.scale), 1)) < 1e-3 for q in _quantizations(step))
 
 
-def _shifted_add(step: Step, subtracts: bool) -> RescaledAdd:
+def _shifted_add(step: Step, subtracts: bool) -> Map:
     a, b, y = (round(math.log2(q.scale)) for q in _quantizations(step))
     step.uses("broadcast shifts", step.x.size != step.input(1).size)
     if max(a, b) != y:
         step.fidelity = "borrowed"
     first, second = (Requantizer.of(Rescale(rounding="half-away"), 2.0 ** (x - y), 0, INT32) for x in (a, b))
     requantizer = step.requantizer(SINGLE, 1)
-    return RescaledAdd(
-        zero_points=(0, 0), left_shift=0, rescales=(first, second), subtracts=subtracts, requantizer=requantizer
+    return Map(
+        rescaled_add,
+        zero_points=(0, 0),
+        left_shift=0,
+        rescales=(first, second),
+        subtracts=subtracts,
+        requantizer=requantizer,
     )
 
 
-def _with_vector_loop(step: Step, scalar: RescaledAdd) -> Op:
+def _with_vector_loop(step: Step, scalar: Map) -> Map:
     """ADD as LiteRT's optimized kernels do it: `scalar` is left with the end of each run."""
     a, b = step.x, step.input(1)
     scalar.result(a, b)
@@ -103,16 +108,16 @@ def _with_vector_loop(step: Step, scalar: RescaledAdd) -> Op:
     width, rule = (8, replace(DOUBLE, rounding="floor")) if one_is_fixed or a.dtype == UINT8 else (16, SINGLE)
     if run < width or (a.dtype == INT16 and not a.size == b.size == run):
         return scalar
-    first, second = (replace(rescale, rule=rule) for rescale in scalar.rescales)
-    vector = replace(scalar, rescales=(first, second))
+    first, second = (replace(rescale, rule=rule) for rescale in scalar.settings["rescales"])
+    vector = scalar.changed(rescales=(first, second))
     if run % width == 0:
         return vector
     if a.dtype != INT16:
-        # Most scales give the same bytes both ways, and then the plain operator has a native kernel.
-        values = all_values(a.dtype)
+        # Most scales give the same bytes both ways, and one formula is quicker than two.
+        values = every_value(a.dtype)
         if np.array_equal(run_op(vector, values[:, None], values), run_op(scalar, values[:, None], values)):
             return scalar
-    return Tailed(body=vector, tail=scalar, run=run, vector_width=width)
+    return Map(add_with_tail, vector=(first, second), run=run, vector_width=width, **scalar.settings)
 
 
 def _innermost_run(a: Shape, b: Shape) -> tuple[int, bool]:
@@ -131,12 +136,13 @@ def _innermost_run(a: Shape, b: Shape) -> tuple[int, bool]:
     return (runs[0], False) if runs[0] > 1 else (runs[1], True)
 
 
-def _weighted_add(step: Step, subtracts: bool) -> WeightedAdd:
+def _weighted_add(step: Step, subtracts: bool) -> Map:
     a, b, y = _quantizations(step)
     ratios = np.array([a.scale, -b.scale if subtracts else b.scale], np.float32) / np.float32(y.scale)
     shift = 21 - int(np.frexp(np.abs(ratios).max())[1])
     first, second = np.rint(ratios.astype(np.float64) * 2.0**shift)
-    return WeightedAdd(
+    return Map(
+        weighted_add,
         zero_points=(a.zero_point, b.zero_point),
         factors=(int(first), int(second)),
         requantizer=step.requantizer(SINGLE, 2.0**-shift),
@@ -146,48 +152,46 @@ def _weighted_add(step: Step, subtracts: bool) -> WeightedAdd:
 @lowers("MUL", inputs=2)
 def _mul(step: Step) -> None:
     if step.x.dtype not in QUANTIZED_TYPES:
-        _finish_plain(step, Ufunc("multiply"))
+        _finish_plain(step, Map(elementwise.multiply))
         return
     (a, b, y), rule = _quantizations(step), _broadcast_rule(step) or step.rules.mul
     requantizer = step.requantizer(rule, rule.real_multipliers(a.scale, b.scale, y.scale))
     _note_overflow(step, np.multiply)
-    step.finish(Mul(zero_points=(a.zero_point, b.zero_point), requantizer=requantizer), step.x, step.input(1))
+    step.finish(Map(mul, zero_points=(a.zero_point, b.zero_point), requantizer=requantizer), step.x, step.input(1))
 
 
-@lowers("DIV", "FLOOR_DIV", "FLOOR_MOD", inputs=2)
+@lowers(*_DIVISIONS, inputs=2)
 def _divide(step: Step) -> None:
-    kind = step.node.kind
-    _finish_plain(step, Ufunc("remainder") if kind == "FLOOR_MOD" else Divide(floors=kind == "FLOOR_DIV"))
+    _finish_plain(step, Map(_DIVISIONS[step.node.kind]))
 
 
 @lowers("SQUARED_DIFFERENCE", inputs=2)
 def _squared_difference(step: Step) -> None:
     if step.x.dtype not in QUANTIZED_TYPES:
-        expect_dtype(step.x, _PLAIN_TYPES)
-        step.finish(Ufunc("square"), step.inner(Ufunc("subtract"), step.x, step.input(1)))
+        expect(step.x, _PLAIN_TYPES)
+        step.finish(Map(elementwise.squared_difference), step.x, step.input(1))
         return
     (a, b, y), left_shift = _quantizations(step), 0 if step.x.dtype == INT16 else 7
     real = (2 * max(a.scale, b.scale)) ** 2 / (4**left_shift * y.scale)
-    difference = replace(_rescaled_add(step, DOUBLE, subtracts=True), left_shift=left_shift)
-    squares = step.inner(Ufunc("square"), step.inner(replace(difference, requantizer=UNSCALED), step.x, step.input(1)))
-    step.finish(Requantize(step.requantizer(DOUBLE, real)), squares)
+    difference = _rescaled_add(step, DOUBLE, subtracts=True).changed(left_shift=left_shift, requantizer=UNSCALED)
+    op = Map(squared_distance, requantizer=step.requantizer(DOUBLE, real), difference=difference)
+    step.finish(op, step.x, step.input(1))
 
 
 @lowers("MAXIMUM", "MINIMUM", inputs=2)
 def _extreme(step: Step) -> None:
-    step.finish(Ufunc(step.node.kind.lower()), step.x, step.input(1))
+    step.finish(Map(elementwise.larger if step.node.kind == "MAXIMUM" else elementwise.smaller), step.x, step.input(1))
 
 
 @lowers("PRELU", inputs=2)
 def _prelu(step: Step) -> None:
     if step.x.dtype == FLOAT32:
-        zero = step.constant(0, FLOAT32)
-        below = step.inner(Ufunc("multiply"), step.inner(Ufunc("minimum"), step.x, zero), step.input(1))
-        step.finish(Ufunc("add"), step.inner(Ufunc("maximum"), step.x, zero), below)
+        step.finish(Map(elementwise.prelu), step.x, step.input(1))
         return
     x, alpha, y = _quantizations(step)
-    expect_dtype(step.input(1), (UINT8 if step.x.dtype == UINT8 else INT8,))
-    op = PRelu(
+    expect(step.input(1), (UINT8 if step.x.dtype == UINT8 else INT8,))
+    op = Map(
+        quantized_prelu,
         zero_points=(x.zero_point, alpha.zero_point),
         above=step.requantizer(DOUBLE, x.scale / y.scale),
         below=step.requantizer(DOUBLE, x.scale * alpha.scale / y.scale),

@@ -1,12 +1,13 @@
 """Changes of type and of scale."""
 
+from qconv.arithmetic import elementwise
 from qconv.arithmetic.rescale import DOUBLE
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT32
 from qconv.errors import InvalidValueError
 from qconv.frontend.tflite.step import Step, body_and_tail, lowers, quantization_of
 from qconv.frontend.tflite.tables import centered_values, finish_table, scale_ratio, times_q8
-from qconv.graph.ops.elementwise import Dequantize, Lookup, Quantize
-from qconv.graph.ops.general import Cast
+from qconv.graph.ops.map import Map
+from qconv.graph.quantized import dequantize, quantize, tabulated
 
 
 @lowers("QUANTIZE")
@@ -16,7 +17,8 @@ def _quantize(step: Step) -> None:
         _requantize(step)
         return
     rules = step.rules
-    op = Quantize(
+    op = Map(
+        quantize,
         quantization=quantization_of(step.y),
         dtype=step.y.dtype,
         rounding=rules.quantize_rounding,
@@ -35,7 +37,11 @@ def _requantize(step: Step) -> None:
     real = quantization_of(step.x).scale / y.scale
     table, tail = (part.apply(values) for part in body_and_tail(step.requantizer(rule, real)))
     has_tail = step.x.size % rule.vector_width and (table != tail).any()
-    lookup = Lookup(table=table, tail_table=tail, vector_width=rule.vector_width) if has_tail else Lookup(table=table)
+    lookup = (
+        Map(tabulated, table=table, tail_table=tail, vector_width=rule.vector_width)
+        if has_tail
+        else Map(tabulated, table=table)
+    )
     step.finish(lookup, step.x)
 
 
@@ -43,14 +49,14 @@ def _requantize(step: Step) -> None:
 def _dequantize(step: Step) -> None:
     x = step.x
     if x.dtype.kind == "f":
-        step.finish(Cast(FLOAT32), x)
+        step.finish(Map(elementwise.convert, dtype=FLOAT32), x)
         return
     if x.quantization is None:
         raise InvalidValueError(f"{x.name!r}: expected a scale, got none")
     width = step.rules.conversion_width if x.quantization.per_tensor else 1
-    step.finish(Dequantize(quantization=x.quantization, vector_width=width), x)
+    step.finish(Map(dequantize, quantization=x.quantization, vector_width=width), x)
 
 
 @lowers("CAST")
 def _cast(step: Step) -> None:
-    step.finish(Cast(step.y.dtype), step.x)
+    step.finish(Map(elementwise.convert, dtype=step.y.dtype), step.x)

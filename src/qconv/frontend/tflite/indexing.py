@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from qconv.arithmetic import elementwise
 from qconv.arithmetic.types import INT64, Array
 from qconv.errors import InvalidValueError, UnsupportedError
+from qconv.frontend.compositions.indexing import gather_positions
 from qconv.frontend.tflite.step import Step, axis_index, lowers
-from qconv.graph.ops.general import Gather
+from qconv.graph.ops.indexing import Gather
+from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Reshape, Slice
-from qconv.graph.ops.tflite_only import GatherNd
 from qconv.graph.tensor import Shape, Tensor
 
 
@@ -81,7 +83,7 @@ def _gather(step: Step) -> None:
 
 @lowers("GATHER_ND", inputs=2)
 def _gather_nd(step: Step) -> None:
-    step.finish(GatherNd(), step.x, step.input(1))
+    step.finish(*gather_positions(step.inner, step.x, step.input(1)))
 
 
 @lowers("MIRROR_PAD", inputs=2)
@@ -118,7 +120,7 @@ def _broadcast(step: Step) -> None:
     aligned = (1,) * (len(shape) - len(x.shape)) + x.shape
     if len(aligned) != len(shape) or any(size not in (1, full) for size, full in zip(aligned, shape, strict=True)):
         raise InvalidValueError(f"{x.name!r}: cannot broadcast {x.shape} to {shape}")
-    _finish_repeating(step, step.inner(Reshape(aligned), x), shape)
+    step.finish(Map(elementwise.expand, shape=shape), x)
 
 
 def _finish_repeating(step: Step, x: Tensor, shape: Shape) -> None:

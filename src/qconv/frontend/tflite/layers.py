@@ -5,15 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from qconv.arithmetic.expr import expect
 from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.types import BYTE_TYPES, INT8, INT16, INT32, INT64, UINT8, Array
 from qconv.errors import InvalidValueError, UnsupportedError
+from qconv.frontend.compositions.products import quantized_matmul
 from qconv.frontend.conv import LayerKind, quantized_conv
 from qconv.frontend.tflite.step import Step, body_and_tail, lowers, quantization_of
-from qconv.graph.ops.base import Op, expect_dtype
 from qconv.graph.ops.conv import Conv, TransposedConv
+from qconv.graph.ops.map import Map
+from qconv.graph.ops.matmul import MatMul
 from qconv.graph.ops.movement import Reshape, Transpose
-from qconv.graph.ops.tflite_only import BatchMatMul, Tailed
+from qconv.graph.quantized import requantize_with_tail
 from qconv.graph.tensor import Tensor
 from qconv.graph.window import Window
 
@@ -59,13 +62,20 @@ def _transposed(step: Step) -> None:
     after = tuple(full - lead - size for full, lead, size in zip(uncropped, window.before, wanted[1:3], strict=True))
     layer = _layer(step, "transposed", x, weights, replace(window, after=after), 1, bias_index=3)
     rule = step.rules.transposed_uint8 if x.dtype == UINT8 else None
-    step.finish(_over_flat_output(layer, rule, math.prod(wanted)) if rule else layer, x)
+    if rule:
+        _finish_over_flat_output(step, layer, x, rule, math.prod(wanted))
+    else:
+        step.finish(layer, x)
 
 
-def _over_flat_output(layer: Conv, rule: Rescale, size: int) -> Op:
+def _finish_over_flat_output(step: Step, layer: Conv, x: Tensor, rule: Rescale, size: int) -> None:
     assert layer.requantizer is not None
-    body, tail = (replace(layer, requantizer=part) for part in body_and_tail(replace(layer.requantizer, rule=rule)))
-    return Tailed(body=body, tail=tail, run=size, vector_width=rule.vector_width) if size % rule.vector_width else body
+    body, tail = body_and_tail(replace(layer.requantizer, rule=rule))
+    if size % rule.vector_width:
+        sums = step.inner(replace(layer, requantizer=None), x)
+        step.finish(Map(requantize_with_tail, body=body, tail=tail, vector_width=rule.vector_width), sums)
+    else:
+        step.finish(replace(layer, requantizer=body), x)
 
 
 @lowers("FULLY_CONNECTED", inputs=2)
@@ -89,7 +99,8 @@ def _batch_matmul(step: Step) -> None:
     )
     is_one_matrix = b.size == b.shape[-2] * b.shape[-1] and len(b.shape) <= len(a.shape)
     if b.data is None or b.dtype not in BYTE_TYPES or not is_one_matrix:
-        step.finish(BatchMatMul(zero_points=(first.zero_point, second.zero_point), requantizer=requantizer), a, b)
+        zero_points = np.array(first.zero_point, a.dtype), np.array(second.zero_point, b.dtype)
+        step.finish(*quantized_matmul(step.inner, MatMul(requantizer=requantizer), a, b, zero_points))
         return
     layer = Conv(
         weights=b.data.reshape(b.shape[-2:]).T,
@@ -113,7 +124,7 @@ def _swapped(step: Step, matrices: Tensor, swap: bool) -> Tensor:
 def _weights(step: Step, rank: int) -> Array:
     tensor = step.input(1)
     step.expect_rank(tensor, rank)
-    expect_dtype(tensor, BYTE_TYPES)
+    expect(tensor, BYTE_TYPES)
     if tensor.size == 0:
         raise InvalidValueError(f"{tensor.name!r}: expected weights, got shape {tensor.shape}")
     return step.builder.value(tensor)
@@ -136,7 +147,7 @@ def _layer(
     if not filters.per_tensor and filters.axis != channel_axis:
         raise InvalidValueError(f"{stored.name!r}: expected scales along axis {channel_axis}, got axis {filters.axis}")
     if bias is not None:
-        expect_dtype(bias, (INT32, INT64) if x.dtype == INT16 else (INT32,))
+        expect(bias, (INT32, INT64) if x.dtype == INT16 else (INT32,))
     zero_points = filters.zero_points
     if zero_points.any() and weights.dtype == INT8 and (kind != "fully_connected" or not filters.per_tensor):
         step.fidelity = "borrowed"  # TFLite's kernels refuse or ignore them, and Circle's format allows them

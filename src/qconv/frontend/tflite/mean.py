@@ -5,17 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from qconv.arithmetic import elementwise
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE, FLOAT, Rescale
-from qconv.arithmetic.rounding import round_float, saturate
-from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT32, INT64, Array, type_range
+from qconv.arithmetic.types import BYTE_TYPES, INT32, INT64, type_range
+from qconv.frontend.compositions.pooling import rescaled_sum
 from qconv.frontend.tflite.reduction import plain_reduce, reduced_axes
 from qconv.frontend.tflite.step import QUANTIZED_TYPES, Step, lowers, quantization_of
 from qconv.frontend.tflite.tables import scale_ratio
-from qconv.graph.ops.elementwise import Quantize
-from qconv.graph.ops.general import Cast, Reduce, Ufunc
-from qconv.graph.ops.reduction import Sum
-from qconv.graph.tensor import Quantization
+from qconv.graph.ops.map import Map
+from qconv.graph.ops.reduction import Reduce
+from qconv.graph.quantized import rescale_in_floats
+from qconv.reference import run_op
 
 _MOST_CHECKED_SUMS = 2**18
 
@@ -29,19 +30,18 @@ def _mean(step: Step) -> None:
     axes, keeps = reduced_axes(step), bool(step.option("keep_dims"))
     count = max(math.prod(step.x.shape[axis] for axis in axes), 1)
     requantizer = step.requantizer(DOUBLE, x.scale / y.scale)
-    op = Sum(axes=axes, keep_axes=keeps, input_zero_point=x.zero_point, requantizer=requantizer)
     is_spatial = is_mean and keeps and axes == (1, 2) and len(step.x.shape) == 4 and step.x.dtype in BYTE_TYPES
     if rules.spatial_mean and is_spatial:
-        step.finish(replace(op, input_zero_point=0, requantizer=_spatial(step, rules.spatial_mean, count)), step.x)
+        step.finish(rescaled_sum(axes, keeps, 0, _spatial(step, rules.spatial_mean, count)), step.x)
     elif (method := rules.mean if is_mean else rules.sum) == "fixed-point":
-        step.finish(replace(op, requantizer=_divided(requantizer, count if is_mean else 1)), step.x)
+        step.finish(rescaled_sum(axes, keeps, x.zero_point, _divided(requantizer, count if is_mean else 1)), step.x)
     elif method == "float":
         factor = scale_ratio(step) * (np.float32(1) / np.float32(count if is_mean else 1))
         offset = np.float32(y.zero_point) - np.float32(count * x.zero_point) * factor
-        _finish_in_floats(step, op, count, factor, offset, replace(FLOAT, zero_point_first=True))
+        _finish_in_floats(step, count, factor, offset, replace(FLOAT, zero_point_first=True))
     else:
         offset = np.float32(-x.zero_point) * scale_ratio(step) * np.float32(count)
-        _finish_in_floats(step, op, count, scale_ratio(step), offset, replace(FLOAT, rounding="half-away"))
+        _finish_in_floats(step, count, scale_ratio(step), offset, replace(FLOAT, rounding="half-away"))
 
 
 def _divided(requantizer: Requantizer, count: int) -> Requantizer:
@@ -64,19 +64,18 @@ def _spatial(step: Step, rule: Rescale, count: int) -> Requantizer:
     return Requantizer.of(rule, input_scale / (np.float32(count) * output_scale), y.zero_point - offset, step.y.dtype)
 
 
-def _finish_in_floats(step: Step, op: Sum, count: int, factor: np.float32, offset: np.float32, rule: Rescale) -> None:
+def _finish_in_floats(step: Step, count: int, factor: np.float32, offset: np.float32, rule: Rescale) -> None:
     """round(raw sum * factor + offset) in float32. `rule` gives the ties, and whether `offset` has the zero point."""
     late = 0 if rule.zero_point_first else quantization_of(step.y).zero_point
-    low, high = type_range(step.x.dtype)
+    finish = Map(
+        rescale_in_floats, factor=factor, offset=offset, rounding=rule.rounding, zero_point=late, dtype=step.y.dtype
+    )
+    axes, keeps, (low, high) = reduced_axes(step), bool(step.option("keep_dims")), type_range(step.x.dtype)
     if count * (high - low) <= _MOST_CHECKED_SUMS:
-        # Often a plain rescale gives the same byte for every possible sum, and that has a native kernel.
-        sums: Array = np.arange(count * low, count * high + 1)
-        wanted = saturate(round_float(sums.astype(FLOAT32) * factor + offset, rule.rounding) + late, step.y.dtype)
+        # Often a plain rescale gives the same byte for every possible sum, and `diff` can take that one apart.
+        sums, zero_point = np.arange(count * low, count * high + 1), quantization_of(step.x).zero_point
         plain = step.requantizer(rule, float(factor))
-        if np.array_equal(plain.apply(sums - count * op.input_zero_point), wanted):
-            step.finish(replace(op, requantizer=plain), step.x)
+        if np.array_equal(plain.apply(sums - count * zero_point), run_op(finish, sums)):
+            step.finish(rescaled_sum(axes, keeps, zero_point, plain), step.x)
             return
-    total = step.inner(Reduce("sum", op.axes, op.keep_axes), step.inner(Cast(INT32), step.x))
-    scaled = step.inner(Ufunc("multiply"), step.inner(Cast(FLOAT32), total), step.constant(factor, FLOAT32))
-    shifted = step.inner(Ufunc("add"), scaled, step.constant(offset, FLOAT32))
-    step.finish(Quantize(quantization=Quantization.of(1, late), dtype=step.y.dtype, rounding=rule.rounding), shifted)
+    step.finish(Reduce("sum", axes, keeps, terms=Map(elementwise.convert, dtype=INT32), finish=finish), step.x)

@@ -5,14 +5,15 @@ from itertools import accumulate
 
 import numpy as np
 
-from qconv.arithmetic.rounding import round_float, saturate
+from qconv.arithmetic.expr import expect, saturate
+from qconv.arithmetic.rounding import round_float
 from qconv.arithmetic.types import INT32, INT64, UINT8
 from qconv.errors import InvalidValueError, UnsupportedError
 from qconv.frontend.tflite.step import Step, axis_index, lowers, quantization_of, same_quantization
 from qconv.frontend.tflite.tables import all_values
-from qconv.graph.ops.base import expect_dtype
-from qconv.graph.ops.elementwise import Lookup
+from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Concat, Pad, Reshape, Slice, Transpose
+from qconv.graph.quantized import tabulated
 from qconv.graph.tensor import Shape, Tensor
 
 
@@ -78,7 +79,7 @@ def _on_output_scale(step: Step, x: Tensor) -> Tensor:
     ratio = np.float32(part.scale) * (np.float32(1) / np.float32(y.scale))
     steps = all_values(x.dtype).astype(np.float32) * ratio + np.float32(-part.zero_point) * ratio
     table = saturate(round_float(steps, "half-away") + y.zero_point, x.dtype)
-    return step.inner(Lookup(table=table), x, quantization=y)
+    return step.inner(Map(tabulated, table=table), x, quantization=y)
 
 
 @lowers("PACK")
@@ -136,7 +137,7 @@ def _pad(step: Step) -> None:
     amounts = step.integers(1, 2 * len(step.x.shape))
     op = _padding(step, amounts[::2], amounts[1::2])
     if (fill := step.optional(2)) is not None:
-        expect_dtype(fill, (step.x.dtype,))
+        expect(fill, (step.x.dtype,))
         if fill.size != 1:
             raise InvalidValueError(f"{fill.name!r}: expected one value to pad with, got shape {fill.shape}")
         op = Pad(op.before, op.after, step.builder.value(fill).item())

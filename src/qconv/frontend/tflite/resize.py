@@ -1,16 +1,28 @@
 """Resizes. Where each output pixel lies in the input is worked out here, with the runtime's own rounding."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from qconv.arithmetic.expr import expect
 from qconv.arithmetic.rounding import round_float, shift_right
-from qconv.arithmetic.types import FLOAT32, INT64, UINT8, Array
+from qconv.arithmetic.types import FLOAT32, INT32, INT64, UINT8, Array
 from qconv.errors import InvalidValueError
+from qconv.frontend.compositions.indexing import along, corners
 from qconv.frontend.tflite.indexing import finish_picking
 from qconv.frontend.tflite.step import QUANTIZED_TYPES, Step, lowers
-from qconv.graph.ops.base import Op, expect_dtype
-from qconv.graph.ops.tflite_only import FixedPointBilinear, FloatBilinear, Neighbours
+from qconv.graph.ops.map import Map
+from qconv.graph.quantized import fixed_point_bilinear, float_bilinear
 
 _HALF = np.float32(0.5)
+
+
+class Neighbours(NamedTuple):
+    """For each output index on one axis: the two input indices it lies between, and the weight of the second."""
+
+    first: Array
+    second: Array
+    weight: Array
 
 
 class _Axis:
@@ -70,15 +82,19 @@ def _nearest(step: Step) -> None:
 @lowers("RESIZE_BILINEAR", inputs=2)
 def _bilinear(step: Step) -> None:
     (rows, columns), method, dtype = _axes(step), step.rules.bilinear, step.x.dtype
-    expect_dtype(step.x, (*QUANTIZED_TYPES, FLOAT32))
+    expect(step.x, (*QUANTIZED_TYPES, FLOAT32))
     if rows.aligns and rows.centres:
         raise InvalidValueError("expected align_corners or half_pixel_centers, got both")
-    op: Op
     if method == "11-bit" and dtype != FLOAT32:
-        op = FixedPointBilinear(rows=rows.in_11_bits(), columns=columns.in_11_bits(), bits=11, rounding="half-up")
+        op, locate = Map(fixed_point_bilinear, bits=11, rounding="half-up"), _Axis.in_11_bits
     elif dtype in (UINT8, FLOAT32):
-        op = FloatBilinear(rows=rows.in_floats(), columns=columns.in_floats(), weights_first=method != "reference")
+        op, locate = Map(float_bilinear, weights_first=method != "reference"), _Axis.in_floats
         step.fidelity = "inexact" if dtype == FLOAT32 else None
     else:
-        op = FixedPointBilinear(rows=rows.in_10_bits(), columns=columns.in_10_bits(), bits=10, rounding="half-away")
-    step.finish(op, step.x)
+        op, locate = Map(fixed_point_bilinear, bits=10, rounding="half-away"), _Axis.in_10_bits
+    axes = {1: locate(rows), 2: locate(columns)}
+    neighbours = corners(step.inner, step.x, {axis: found[:2] for axis, found in axes.items()})
+    weight_type = FLOAT32 if op.formula is float_bilinear else INT32
+    step.finish(
+        op, *neighbours, *(step.constant(along(found.weight, axis, 4), weight_type) for axis, found in axes.items())
+    )

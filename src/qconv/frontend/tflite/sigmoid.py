@@ -4,20 +4,14 @@ import math
 
 import numpy as np
 
-from qconv.arithmetic import fixed_point
+from qconv.arithmetic import fixed_point, functions
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE, split_multipliers
 from qconv.arithmetic.rounding import shift_right
 from qconv.arithmetic.types import FLOAT32, INT8, INT16, INT32, INT64, Array, type_range
 from qconv.frontend.tflite.step import Step, lowers, quantization_of
-from qconv.frontend.tflite.tables import (
-    centered_values,
-    exp32,
-    finish_quantized,
-    finish_table,
-    real_values,
-)
-from qconv.graph.ops.tflite_only import FloatActivation
+from qconv.frontend.tflite.tables import centered_values, finish_quantized, finish_table, real_values
+from qconv.graph.ops.map import Map
 from qconv.reference import run_op
 
 # The knots of the runtimes' int16 logistic that lie one above the rounded curve, to centre the error of their chords.
@@ -29,9 +23,10 @@ _RAISED_KNOTS = (
 
 @lowers("LOGISTIC", "TANH")
 def _sigmoid(step: Step) -> None:
+    op = Map(functions.tanh if step.node.kind == "TANH" else functions.logistic)
     if step.x.dtype == FLOAT32:
         step.fidelity = "inexact"
-        step.finish(FloatActivation(step.node.kind.lower()), step.x)
+        step.finish(op, step.x)
         return
     is_tanh, method = step.node.kind == "TANH", step.rules.sigmoid
     values, scale = centered_values(step), quantization_of(step.x).scale
@@ -40,9 +35,9 @@ def _sigmoid(step: Step) -> None:
     elif method == "fixed-point" and step.x.dtype == INT8:
         finish_table(step, _fixed_point_sigmoid(values, scale, is_tanh))
     elif is_tanh or method == "float64":
-        finish_quantized(step, run_op(FloatActivation(step.node.kind.lower()), real_values(step)))
+        finish_quantized(step, run_op(op, real_values(step)))
     else:
-        finish_quantized(step, 1 / (1 + exp32(-real_values(step))))
+        finish_quantized(step, 1 / (1 + functions.exp(-real_values(step))))
 
 
 def _fixed_point_sigmoid(values: Array, scale: float, is_tanh: bool) -> Array:
@@ -73,7 +68,7 @@ def _interpolated_sigmoid(values: Array, scale: float, is_tanh: bool) -> Array:
     a = shift_right(values * int(min(scale * 3 * 4096 * 2**shift, 2**31)), shift, "half-up")
     bits = 8 if is_tanh else 9
     knot, offset = np.minimum(np.abs(a) >> bits, 255), np.abs(a) & ((1 << bits) - 1)
-    knots = np.rint(65536 / (1 + np.exp(-np.arange(257) / 24))).astype(INT64)
+    knots = np.rint(65536 / (1 + functions.exp(-np.arange(257) / 24))).astype(INT64)
     knots[list(_RAISED_KNOTS)] += 1
     upper = (knots[knot] << bits) + offset * np.diff(knots)[knot]
     if is_tanh:

@@ -6,17 +6,16 @@ from functools import cache
 
 import numpy as np
 
-from qconv.arithmetic import fixed_point
+from qconv.arithmetic import fixed_point, functions
+from qconv.arithmetic.expr import saturate
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE
-from qconv.arithmetic.rounding import round_float, saturate
+from qconv.arithmetic.rounding import round_float
 from qconv.arithmetic.types import FLOAT32, INT16, INT32, INT32_MAX, INT64, Array, type_range
 from qconv.errors import InvalidValueError
+from qconv.frontend.compositions import Emit, softmax
 from qconv.frontend.tflite.step import Step, lowers, quantization_of
-from qconv.frontend.tflite.tables import exp32
-from qconv.graph.ops.base import Op
-from qconv.graph.ops.reduction import FixedPointSoftmax, ReciprocalSoftmax
-from qconv.graph.ops.tflite_only import FixedPointLogSoftmax, FloatActivation, FloatLogSoftmax, Int16Softmax
+from qconv.graph.tensor import Tensor
 
 _TOO_FAR = -(2**31)
 
@@ -27,42 +26,45 @@ def _softmax(step: Step) -> None:
         raise InvalidValueError(f"beta: expected a finite number that is not negative, got {beta}")
     if step.x.dtype == FLOAT32:
         step.fidelity = "inexact"
-        step.finish(FloatActivation("softmax", (beta,)), step.x)
+        step.finish(*softmax.softmax(*_along_rows(step), functions.exp, "in-order", beta))
         return
     scale, y, dtype = quantization_of(step.x).scale, quantization_of(step.y), step.y.dtype
-    op: Op
     if step.x.dtype == INT16:
-        op = _int16_softmax(scale * beta, step.rules.int16_softmax_tables)
+        last = softmax.in_16_bits(*_along_rows(step), *_int16_softmax(scale * beta, step.rules.int16_softmax_tables))
     elif step.rules.softmax == "float":
-        exponentials = _float_exponentials(np.float32(scale) * np.float32(beta))
-        op = ReciprocalSoftmax(exponentials=exponentials, zero_point=y.zero_point, dtype=dtype, scale=y.scale)
+        last = softmax.by_reciprocal(
+            *_along_rows(step), _float_exponentials(np.float32(scale) * np.float32(beta)), y, dtype
+        )
     else:
-        exponentials = _fixed_point_exponentials(_fixed_point_exponents(scale * beta))
-        op = FixedPointSoftmax(exponentials=exponentials, zero_point=type_range(dtype)[0], dtype=dtype)
-    step.finish(op, step.x)
+        last = softmax.in_fixed_point(
+            *_along_rows(step), _fixed_point_exponentials(_fixed_point_exponents(scale * beta)), dtype
+        )
+    step.finish(*last)
 
 
 @lowers("LOG_SOFTMAX")
 def _log_softmax(step: Step) -> None:
     if step.x.dtype == FLOAT32:
         step.fidelity = "inexact"
-        step.finish(FloatActivation("log_softmax"), step.x)
+        step.finish(*softmax.softmax(*_along_rows(step), functions.exp, "in-order", log=True))
         return
     scale, y = quantization_of(step.x).scale, quantization_of(step.y)
     if (y.scale, y.zero_point) != (wanted := (1 / 16, type_range(step.y.dtype)[1])):
         raise InvalidValueError(f"output scale and zero point: expected {wanted}, got {(y.scale, y.zero_point)}")
-    op: Op
     if step.rules.softmax == "float":
-        exponentials = _float_exponentials(np.float32(scale))
-        op = FloatLogSoftmax(exponentials=exponentials, input_scale=scale, scale=y.scale, zero_point=y.zero_point)
+        last = softmax.log_in_float(*_along_rows(step), _float_exponentials(np.float32(scale)), scale, y)
     else:
         exponents = _fixed_point_exponents(scale)
-        op = FixedPointLogSoftmax(exponentials=_fixed_point_exponentials(exponents), exponents=exponents)
-    step.finish(op, step.x)
+        last = softmax.log_in_fixed_point(*_along_rows(step), _fixed_point_exponentials(exponents), exponents)
+    step.finish(*last)
+
+
+def _along_rows(step: Step) -> tuple[Emit, Tensor, tuple[int]]:
+    return step.inner, step.x, (len(step.x.shape) - 1,)
 
 
 def _float_exponentials(scale: np.float32) -> Array:
-    return exp32(-scale * np.arange(256, dtype=np.float32))
+    return functions.exp(-scale * np.arange(256, dtype=np.float32))
 
 
 def _fixed_point_exponents(scale: float) -> Array:
@@ -77,17 +79,17 @@ def _fixed_point_exponentials(exponents: Array) -> Array:
     return np.where(exponents == _TOO_FAR, 0, fixed_point.exp_of_negative(exponents, 5)).astype(INT32)
 
 
-def _int16_softmax(scale: float, precision: str) -> Int16Softmax:
+def _int16_softmax(scale: float, precision: str) -> tuple[Array, Array]:
     exponentials, reciprocals = _int16_tables(precision)
     scaled = Requantizer.of(DOUBLE, scale / (10 / 65535), 0, INT32).apply(-np.arange(65536)).astype(INT64)
-    return Int16Softmax(exponentials=exponentials[np.clip(scaled + 65535, 0, 65535)], reciprocals=reciprocals)
+    return exponentials[np.clip(scaled + 65535, 0, 65535)], reciprocals
 
 
 @cache
 def _int16_tables(precision: str) -> tuple[Array, Array]:
     """The exponential from -10 to 0, and 1 / (1 + u) from 0 to 1."""
     real = np.dtype(precision).type
-    exponentials = _interpolated(lambda x: np.exp(x.astype(np.float64)).astype(real), real(10) / 65535, 32767)
+    exponentials = _interpolated(functions.exp, real(10) / 65535, 32767)
     return exponentials, _interpolated(lambda u: 1 / (1 + u), real(1) / 65535, -32768)
 
 

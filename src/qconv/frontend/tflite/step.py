@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qconv.arithmetic import elementwise
 from qconv.arithmetic.activation import ACTIVATIONS, activation_bounds
+from qconv.arithmetic.expr import expect
 from qconv.arithmetic.profile import Fidelity, Profile
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import SINGLE, Rescale
@@ -14,8 +16,8 @@ from qconv.arithmetic.tflite_rules import TfliteRules
 from qconv.arithmetic.types import BYTE_TYPES, INT16, INT32, INT64, Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from qconv.frontend.builder import Builder
-from qconv.graph.ops.base import Op, expect_dtype
-from qconv.graph.ops.tflite_only import FloatActivation
+from qconv.graph.ops.base import Op
+from qconv.graph.ops.map import Map
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
 from qconv.graph.tensor import Quantization, Tensor
 from qconv.graph.window import Window
@@ -46,6 +48,11 @@ def body_and_tail(requantizer: Requantizer) -> tuple[Requantizer, Requantizer]:
     """The two halves of a rule whose vectors run over something other than channels."""
     rule = replace(requantizer.rule, vector_width=1)
     return replace(requantizer, rule=rule), replace(requantizer, rule=replace(rule, rounding=rule.tail_rounding))
+
+
+def clamp_of(activation: str) -> Map:
+    low, high = ACTIVATIONS[activation]
+    return Map(elementwise.clamp, low=low, high=high)
 
 
 def axis_index(axis: int, rank: int) -> int:
@@ -97,7 +104,7 @@ class Step:
     def integers(self, index: int, count: int | None = None) -> list[int]:
         """The values of an input that holds sizes or axes."""
         tensor = self.input(index)
-        expect_dtype(tensor, (INT32, INT64))
+        expect(tensor, (INT32, INT64))
         if count is not None and tensor.size != count:
             raise InvalidValueError(f"{tensor.name!r}: expected {count} value(s), got shape {tensor.shape}")
         self.builder.limits.check("nodes", tensor.size, f"number of values in {tensor.name!r}")
@@ -139,9 +146,10 @@ class Step:
     def constant(self, values: Any, dtype: DType) -> Tensor:
         return self.builder.constant(np.asarray(values, dtype))
 
-    def inner(self, op: Op, *inputs: Tensor, quantization: Quantization | None = None) -> Tensor:
+    def inner(self, op: Op, *inputs: Tensor | Array, quantization: Quantization | None = None) -> Tensor:
         """A node on the way to the output."""
-        return self.builder.emit(op, inputs, None, quantization or inputs[0].quantization, self._fidelity())
+        inherited = getattr(inputs[0], "quantization", None)
+        return self.builder.emit(op, inputs, None, quantization or inherited, self._fidelity())
 
     def finish(self, op: Op, *inputs: Tensor, output: int = 0) -> None:
         """The node that writes an output."""
@@ -163,7 +171,7 @@ class Step:
         if self.activation == "none":
             self.finish(op, *inputs)
         else:
-            self.finish(FloatActivation("clip", ACTIVATIONS[self.activation]), self.inner(op, *inputs))
+            self.finish(clamp_of(self.activation), self.inner(op, *inputs))
 
     def _agrees(self, declared: SourceTensor, shape: tuple[int, ...]) -> bool:
         if declared.shape is None:

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from qconv.arithmetic.rounding import round_float, saturate
+from qconv.arithmetic.expr import saturate
+from qconv.arithmetic.rounding import round_float
 from qconv.arithmetic.types import Array, DType, type_range
 from qconv.frontend.tflite.step import Step, quantization_of
-from qconv.graph.ops.elementwise import Lookup
+from qconv.graph.ops.map import Map
+from qconv.graph.quantized import tabulated
 
 
 def all_values(dtype: DType) -> Array:
@@ -21,7 +23,7 @@ def centered_values(step: Step) -> Array:
 
 def finish_table(step: Step, table: Array) -> None:
     quantization_of(step.y)
-    step.finish(Lookup(table=saturate(table, step.y.dtype)), step.x)
+    step.finish(Map(tabulated, table=saturate(table, step.y.dtype)), step.x)
 
 
 def times_q8(values: Array, factor: np.float32) -> Array:
@@ -32,11 +34,6 @@ def times_q8(values: Array, factor: np.float32) -> Array:
 def scale_ratio(step: Step) -> np.float32:
     """input scale / output scale in float32."""
     return np.float32(quantization_of(step.x).scale) / np.float32(quantization_of(step.y).scale)
-
-
-def exp32(values: Array) -> Array:
-    """exp in float32, by way of float64 so that it does not depend on this machine's vector routines."""
-    return np.exp(values.astype(np.float64)).astype(np.float32)
 
 
 def real_values(step: Step) -> Array:

@@ -1,13 +1,11 @@
 """What every operator has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
-from typing import TypeAlias
-
-import numpy as np
+from dataclasses import replace
+from typing import Any, Self, TypeAlias
 
 from qconv.arithmetic.types import DType
-from qconv.errors import InvalidTypeError, InvalidValueError
+from qconv.errors import InvalidValueError
 from qconv.graph.tensor import Shape, Tensor
 
 Result: TypeAlias = tuple[Shape, DType]
@@ -24,22 +22,28 @@ class Op(ABC):
         """Whether each index of the output's first axis depends only on that index of the computed inputs."""
         return False
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Everything that decides the result, by name, with the settings of the formulas inside."""
+        inner = {name: value for op in self._inner().values() for name, value in op.settings.items()}
+        return inner | vars(self)
 
-def expect_dtype(tensor: Tensor, dtypes: Collection[DType]) -> None:
-    if tensor.dtype not in dtypes:
-        raise InvalidTypeError(f"{tensor.name!r}: expected {' or '.join(map(str, dtypes))}, got {tensor.dtype}")
+    def changed(self, **changes: Any) -> Self:
+        """A copy with other values for some of its `settings`."""
+        fields = {name: value for name, value in changes.items() if name in vars(self)}
+        for field, op in self._inner().items():
+            fields[field] = op.changed(
+                **{name: changes[name] for name in op.settings.keys() & changes.keys() - fields.keys()}
+            )
+        return replace(self, **fields)  # type: ignore[type-var]
+
+    def _inner(self) -> dict[str, "Op"]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Op)}
 
 
 def expect_axes(tensor: Tensor, *axes: int) -> None:
     if len(set(axes)) != len(axes) or not all(0 <= axis < len(tensor.shape) for axis in axes):
         raise InvalidValueError(f"{tensor.name!r}: expected distinct axes of shape {tensor.shape}, got {list(axes)}")
-
-
-def broadcast_shape(*tensors: Tensor) -> Shape:
-    try:
-        return np.broadcast_shapes(*(tensor.shape for tensor in tensors))
-    except ValueError:
-        raise InvalidValueError(f"expected shapes that broadcast, got {[t.shape for t in tensors]}") from None
 
 
 def split_layout(shape: Shape, rank: int, channels_last: bool) -> tuple[Shape, Shape, int]:

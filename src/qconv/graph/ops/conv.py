@@ -2,12 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
+import numpy as np
+
+from qconv.arithmetic.expr import expect
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import BYTE_TYPES, INT16, INT32, Array, type_range
+from qconv.arithmetic.summation import ProductOrder
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, FLOAT64, INT16, INT32, Array, type_range
 from qconv.errors import InvalidValueError
-from qconv.graph.ops.base import Op, Result, expect_dtype, join_layout, split_layout
+from qconv.graph.ops.base import Op, Result, join_layout, split_layout
 from qconv.graph.tensor import Shape, Tensor
 from qconv.graph.window import Window
 
@@ -18,11 +22,12 @@ PairOrder: TypeAlias = Literal["channel-fastest", "tap-fastest"]
 class Conv(Op):
     """requantize(bias + sum((x - input zero point) * (w - weight zero point))). Padding holds the zero point.
 
-    An optional second input of one element replaces `input_zero_point` at run time.
+    An optional second input of one element replaces `input_zero_point` at run time. With float weights it is the plain
+    sum of products in the stated `order`, and has no zero points, bias or requantizer.
     """
 
     weights: Array
-    """Raw int8 or uint8, as [output channel, *kernel, input channel within the group]."""
+    """Raw int8 or uint8, or floats, as [output channel, *kernel, input channel within the group]."""
     weight_zero_points: Array
     bias: Array
     """int64, one for each output channel, like `weight_zero_points`."""
@@ -36,6 +41,29 @@ class Conv(Op):
     """Whether sums have 64 bits. Otherwise they wrap at 32."""
     clipped_pairs: PairOrder | None = None
     """The order in which raw products pair up, if each pair saturates at 16 bits."""
+    order: ProductOrder | None = None
+    """Set for floats. The terms run over channels and, fastest, taps. Transposed, each tap is one block."""
+
+    @classmethod
+    def of_floats(cls, weights: Array, order: ProductOrder, window: Window, groups: int, channels_last: bool) -> Self:
+        zeros = np.zeros(len(weights), np.int64)
+        return cls(
+            weights=weights,
+            weight_zero_points=zeros,
+            bias=zeros,
+            input_zero_point=0,
+            window=window,
+            groups=groups,
+            channels_last=channels_last,
+            requantizer=None,
+            order=order,
+        )
+
+    def float_blocks(self) -> list[Array]:
+        """The terms of each block in order, as places in one filter's flat weights."""
+        assert self.order
+        places = np.arange(self.weights[0].size).reshape(self.window.taps, -1).T.ravel()
+        return [places[block.start : block.stop] for block in self.order.blocks(len(places))]
 
     @property
     def output_channels(self) -> int:
@@ -55,7 +83,10 @@ class Conv(Op):
     def check(self) -> None:
         """Raise unless the fields agree with each other."""
         count = self.output_channels
-        if self.weights.dtype not in BYTE_TYPES or self.weights.shape[1:-1] != self.window.kernel:
+        if (
+            self.weights.dtype not in ((FLOAT32, FLOAT64) if self.order else BYTE_TYPES)
+            or self.weights.shape[1:-1] != self.window.kernel
+        ):
             raise InvalidValueError(
                 f"weights: expected 8-bit values with kernel {self.window.kernel}, "
                 f"got {self.weights.dtype} {self.weights.shape}"
@@ -67,7 +98,7 @@ class Conv(Op):
         for name, vector in (("bias", self.bias), ("weight zero points", self.weight_zero_points)):
             if vector.shape != (count,):
                 raise InvalidValueError(f"{name}: expected shape ({count},), got {vector.shape}")
-        low, high = type_range(self.weights.dtype)
+        low, high = (0, 0) if self.order else type_range(self.weights.dtype)
         if self.weight_zero_points.min() < low or self.weight_zero_points.max() > high:
             raise InvalidValueError(f"weight zero points: expected {low} to {high}, got {self.weight_zero_points}")
         if self.requantizer and self.requantizer.multipliers.size not in (1, count):
@@ -76,8 +107,8 @@ class Conv(Op):
     def result(self, *inputs: Tensor) -> Result:
         x, *zero_point = inputs
         self.check()
-        expect_dtype(x, (*BYTE_TYPES, INT16))
-        low, high = type_range(x.dtype)
+        expect(x, (self.weights.dtype,) if self.order else (*BYTE_TYPES, INT16))
+        low, high = (0, 0) if self.order else type_range(x.dtype)
         if not low <= self.input_zero_point <= high:
             raise InvalidValueError(f"input zero point: expected {low} to {high}, got {self.input_zero_point}")
         if any(tensor.size != 1 or tensor.dtype != x.dtype for tensor in zero_point):
@@ -90,7 +121,7 @@ class Conv(Op):
                 f"got {channels} in shape {x.shape}"
             )
         shape = join_layout(batch, self.output_size(spatial), self.output_channels, self.channels_last)
-        return shape, self.requantizer.dtype if self.requantizer else INT32
+        return shape, self.requantizer.dtype if self.requantizer else x.dtype if self.order else INT32
 
     def keeps_samples_apart(self, *inputs: Tensor) -> bool:
         return len(inputs) == 1 and len(inputs[0].shape) > 1
@@ -105,3 +136,6 @@ class TransposedConv(Conv):
 
     def macs(self, input_shape: Shape) -> int:
         return math.prod(input_shape) // self.input_channels * self.weights.size
+
+    def float_blocks(self) -> list[Array]:
+        return list(np.arange(self.weights[0].size).reshape(self.window.taps, -1))

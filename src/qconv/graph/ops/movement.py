@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from qconv.arithmetic.expr import expect
 from qconv.errors import InvalidValueError
-from qconv.graph.ops.base import Op, Result, expect_axes, expect_dtype
+from qconv.graph.ops.base import Op, Result, expect_axes
 from qconv.graph.tensor import Shape, Tensor
 
 
@@ -63,7 +64,7 @@ class Concat(Op):
         first, axis = inputs[0], self.axis
         for x in inputs:
             expect_axes(x, axis)
-            expect_dtype(x, (first.dtype,))
+            expect(x, (first.dtype,))
         if len({(x.shape[:axis], x.shape[axis + 1 :]) for x in inputs}) > 1:
             raise InvalidValueError(f"expected equal shapes except on axis {axis}, got {[x.shape for x in inputs]}")
         return (*first.shape[:axis], sum(x.shape[axis] for x in inputs), *first.shape[axis + 1 :]), first.dtype

@@ -26,7 +26,7 @@ def task_count(work: float, threads: int, per_thread: int = 2) -> int:
 
 
 @dataclass(frozen=True)
-class Product:
+class Workload:
     """A layer seen as rows of pixels, each a matrix product with the weights."""
 
     images: int
@@ -81,11 +81,11 @@ def elapsed(total: float, tasks: int, threads: int) -> float:
 
 
 @lru_cache(maxsize=1024)
-def best_tiling(product: Product, threads: int) -> Tiling | None:
-    return min(_tilings(product, threads), default=None)
+def best_tiling(workload: Workload, threads: int) -> Tiling | None:
+    return min(_tilings(workload, threads), default=None)
 
 
-def _tilings(p: Product, threads: int) -> Iterator[Tiling]:
+def _tilings(p: Workload, threads: int) -> Iterator[Tiling]:
     for rows in band_heights(p.rows, p.row_bytes, threads, p.band_bytes):
         bands = ceil_div(p.rows, rows)
         band_pixels, last_pixels = rows * p.row_pixels, (p.rows - (bands - 1) * rows) * p.row_pixels

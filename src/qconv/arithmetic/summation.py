@@ -1,0 +1,68 @@
+"""The orders in which floats are added. Both engines read these, so they give the same bits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Sum: TypeAlias = tuple["range | Sum", ...]
+"""A total starts from 0 and takes each item in turn: the terms of a range one by one, an inner sum as a whole."""
+SumOrder: TypeAlias = Literal["in-order", "pairwise", "four-lanes", "eight-lanes", "aligned-lanes"]
+
+
+def sums_by_row(order: SumOrder, count: int, run: int) -> tuple[Sum, ...]:
+    """How `count` terms are added, which lie together in runs of `run`. Successive outputs take these in turn."""
+    match order:
+        case "in-order":
+            return ((range(count),),)
+        case "pairwise":
+            return (tuple(_pairwise(start, run) for start in range(0, count, run)) if run > 1 else (range(count),),)
+        case "four-lanes":
+            return ((_folded(_lanes(0, count, 4)), range(count - count % 4, count)),)
+        case "eight-lanes":
+            # Four leftover terms are rounded on their own, which matters only where products are fused.
+            alone = ((range(at, at + 1),) for at in range(count - count % 8, count - count % 4))
+            return ((_folded(_lanes(0, count, 8)), *alone, range(count - count % 4, count)),)
+    return tuple(_aligned(min(-row * count % 4, count), count) for row in range(4 if count % 4 else 1))
+
+
+def _lanes(start: int, stop: int, width: int) -> list[Sum]:
+    """A running sum for each lane of the whole vectors from `start`."""
+    return [(range(start + lane, stop - (stop - start) % width, width),) for lane in range(width)]
+
+
+def _folded(lanes: Sequence[Sum]) -> Sum:
+    """The upper half is added to the lower until one lane is left."""
+    half = len(lanes) // 2
+    return _folded(list(zip(lanes[:half], lanes[half:], strict=True))) if half else lanes[0]
+
+
+def _aligned(head: int, count: int) -> Sum:
+    """Two running vectors of four over the part of a row that is aligned in memory, then its head, then its tail."""
+    lanes, odd, tail = _lanes(head, count, 8), count - (count - head) % 8, count - (count - head) % 4
+    four = [(lanes[lane], lanes[lane + 4], range(odd + lane, tail, 4)) for lane in range(4)]
+    return _folded(four), range(head), range(tail, count)
+
+
+def _pairwise(start: int, count: int) -> Sum:
+    """NumPy's: halves down to 128 terms, and then eight lanes that are added to their neighbours."""
+    if count > 128:
+        half = count // 16 * 8
+        return _pairwise(start, half), _pairwise(start + half, count - half)
+    a, b, c, d, e, f, g, h = _lanes(start, start + count, 8)
+    return (((a, b), (c, d)), ((e, f), (g, h))), range(start + count - count % 8, start + count)
+
+
+@dataclass(frozen=True)
+class ProductOrder:
+    """How a convolution or a matrix product adds floats: in blocks that each start from 0 and then join the total."""
+
+    block: int
+    fused: bool
+    """Whether each product joins its block by one fused multiply-add. Only float32 can."""
+
+    def blocks(self, count: int) -> list[range]:
+        """Unfused, a last short block of three terms becomes two and one."""
+        blocks = [range(start, min(start + self.block, count)) for start in range(0, count, self.block)]
+        if not self.fused and blocks and len(blocks[-1]) == 3:
+            blocks[-1:] = blocks[-1][:2], blocks[-1][2:]
+        return blocks

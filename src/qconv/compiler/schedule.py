@@ -1,0 +1,84 @@
+"""The steps so far, and the choice of a kernel for each: the families make offers, and the cheapest wins."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from qconv.arithmetic.expr import variable
+from qconv.codegen.isa import Isa
+from qconv.compiler.storage import Storage
+from qconv.graph.lowered import Graph
+from qconv.graph.ops.conv import Conv
+from qconv.kernels.convolution import Convolution
+from qconv.kernels.dense import Dense
+from qconv.kernels.depthwise import Depthwise
+from qconv.kernels.family import KernelFamily, Request, Resources, Step
+from qconv.kernels.floats import FloatDense, FloatDepthwise
+from qconv.kernels.formula import Recipe
+from qconv.kernels.mapping import Mapping, Straight, Transposing
+from qconv.kernels.matmul import MatrixProduct, Multiplying
+from qconv.kernels.operands import Operand
+from qconv.kernels.paired import Paired
+from qconv.kernels.pooling import Pooling, Sliding
+from qconv.kernels.ranking import Ranking, Tournament
+from qconv.kernels.reducing import Across, Along, Reducing
+from qconv.kernels.tiling import elapsed
+from qconv.kernels.views import Order, View
+from qconv.kernels.winograd import Winograd
+
+FAMILIES: dict[type[Request], tuple[type[KernelFamily], ...]] = {
+    Convolution: (Dense, Paired, Winograd, Depthwise, FloatDense, FloatDepthwise),
+    Multiplying: (MatrixProduct,),
+    Mapping: (Straight, Transposing),
+    Reducing: (Along, Across),
+    Pooling: (Sliding,),
+    Ranking: (Tournament,),
+}
+# Transformed weights are up to eight times as large. In a large model, they must save enough time to be worth that.
+_LARGE_MODEL_WEIGHTS = 2**24
+_COST_PER_ADDED_BYTE = 1.5
+# Transformed inputs take room too, which must stay in proportion to the graph's largest tensor.
+_SCRATCH_PER_TENSOR_BYTE = 6
+_FREE_SCRATCH_BYTES = 2**17
+
+Suits = Callable[[View], bool]
+
+
+def has_pixels(view: View) -> bool:
+    return view.is_contiguous_along(-1)
+
+
+class Schedule:
+    def __init__(self, graph: Graph, storage: Storage, isa: Isa, threads: int) -> None:
+        self.tensors, self.storage, self.steps = graph.tensors, storage, list[Step]()
+        self.covered: tuple[str, ...] = ()
+        """The nodes that new steps are put down to."""
+        weights = sum(node.op.weights.size for node in graph.nodes if isinstance(node.op, Conv))
+        self._byte_cost = _COST_PER_ADDED_BYTE if weights > _LARGE_MODEL_WEIGHTS else 0.0
+        largest = max((tensor.nbytes for tensor in graph.tensors.values() if tensor.data is None), default=0)
+        self.resources = Resources(isa, threads, max(_SCRATCH_PER_TENSOR_BYTE * largest, _FREE_SCRATCH_BYTES))
+        self.copies: dict[View, View] = {}
+        """Transposed copies, which several reductions may share."""
+
+    def add(self, request: Request) -> None:
+        offers = [step for family in FAMILIES[type(request)] for step in family.offers(request, self.resources)]
+        self.steps.append(replace(min(offers, key=self._cost), nodes=self.covered))
+
+    def _cost(self, step: Step) -> float:
+        return elapsed(step.work + self._byte_cost * step.added_bytes, step.tasks, self.resources.threads)
+
+    def copy(self, source: View, target: View) -> None:
+        if target.size and not source.same_places(target):
+            self.add(Mapping(Recipe(variable(0, source.dtype)), (Operand.of(source.broadcast(target.shape)),), target))
+
+    def arranged(self, view: View, order: Order, suits: Suits = has_pixels) -> View:
+        """The view, or a copy of it in this order if it does not suit the kernel with its axes in that order."""
+        if suits(view.transposed(order)):
+            return view
+        self.copy(view, target := self.storage.temporary(view, order))
+        return target
+
+    def read(self, name: str, order: Order, suits: Suits = has_pixels) -> View:
+        return self.arranged(self.storage.view(name), order, suits).transposed(order)
+
+    def write(self, name: str, order: Order, suits: Suits = has_pixels) -> View:
+        return self.storage.allocate(name, order, lambda view: suits(view.transposed(order))).transposed(order)

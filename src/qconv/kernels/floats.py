@@ -1,0 +1,149 @@
+"""Convolutions of floats. Vectors run across the output channels, so each sum keeps its stated order at no cost."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from qconv.codegen.isa import Isa
+from qconv.codegen.vector import Index, Pointer, Value, minimum
+from qconv.kernels.band import Band, Image
+from qconv.kernels.base import Constants, Emitter, ceil_div, cover, cover_starts, dot_product
+from qconv.kernels.convolution import Convolution, along_row
+from qconv.kernels.dense import Dense, block_lanes, workload_of
+from qconv.kernels.epilogue import Epilogue, Stripe
+from qconv.kernels.family import KernelFamily, Resources, Step
+from qconv.kernels.tile import DotKind, Tile, block_ends, dot_of, sum_in_blocks, zero_sums
+from qconv.kernels.tiling import best_tiling
+
+
+def _dot_kind(conv: Convolution) -> DotKind:
+    return "fused" if conv.op.order and conv.op.order.fused else "unfused"
+
+
+@dataclass(frozen=True)
+class FloatDense(Dense):
+    """Its `runs` are empty. The constant "places" says where each term lies in the band, unless they lie in a row."""
+
+    blocks: int
+    in_a_row: bool
+
+    @classmethod
+    def offers(cls, request: Convolution, resources: Resources) -> Iterator[Step]:
+        op, isa = request.op, resources.isa
+        if not op.order or request.is_depthwise:
+            return
+        passes, dot = (_dot_kind(request),), dot_of(isa, _dot_kind(request), request.image("input").element)
+        workload = workload_of(request, isa, request.band(1, dot.input, False), dot, op.groups, op.weights[0].size)
+        tiling = best_tiling(replace(workload, weight_bytes=op.weights.nbytes), resources.threads)
+        assert tiling
+        band, tile = request.band(tiling.rows, dot.input, False), Tile(tiling.pixels, tiling.vectors, dot.weight)
+        kernel = cls(
+            band=band,
+            images=request.outer_images,
+            groups=op.groups,
+            passes=passes,
+            runs=(),
+            run_length=0,
+            tile=tile,
+            block_channels=tiling.vectors * isa.lanes,
+            blocks_per_task=tiling.blocks_per_task,
+            epilogue=request.epilogue,
+            blocks=len(request.float_blocks),
+            in_a_row=op.window.taps == 1,
+        )
+        yield Step(kernel, request, request.samples * kernel.tasks, tiling.work, band.nbytes)
+
+    def pack(self, request: Convolution, isa: Isa) -> Constants:
+        op, terms = request.op, np.concatenate(request.float_blocks)
+        lanes = block_lanes(op.output_channels // op.groups, op.groups, self.block_channels)
+        weights = op.weights.reshape(op.output_channels, -1)[lanes].reshape(-1, self.block_channels, len(terms))
+        places = (self.band.tap_offsets().reshape(-1, 1) + np.arange(op.weights.shape[-1])).ravel()[terms]
+        tables = self.tables() | block_ends(request.float_blocks) | {"places": places.astype(np.int64)}
+        return request.constants(isa, self.band, lanes) | tables | {"weights": weights.swapaxes(1, 2)[:, terms]}
+
+    def sums(
+        self, k: Emitter, inputs: list[Pointer], block: Index, vectors: int, upcoming: list[Pointer]
+    ) -> list[Value]:
+        dot = dot_of(k.isa, self.passes[0], self.band.element)
+        terms = math.prod(self.band.window.kernel) * self.band.source.channels // self.groups
+        weights = k.constant("weights") + block * (terms * self.block_channels)
+
+        def add_term(state: list[Any], term: Index) -> None:
+            place = term if self.in_a_row else (k.constant("places") + term).load()
+            values = (dot.broadcast(pixel + place, k.isa.lanes) for pixel in inputs)
+            self.tile.step(k, dot, state, values, weights + term * self.block_channels)
+
+        return sum_in_blocks(k, zero_sums(k, self.tile.pixels * vectors, dot.input), self.blocks, add_term)
+
+
+@dataclass(frozen=True)
+class FloatDepthwise(KernelFamily):
+    band: Band
+    images: tuple[tuple[str, Image], ...]
+    dot: DotKind
+    blocks: tuple[tuple[int, ...], ...]
+    """The taps of each block."""
+    pixels: int
+    vectors: int
+    epilogue: Epilogue
+
+    @classmethod
+    def offers(cls, request: Convolution, resources: Resources) -> Iterator[Step]:
+        if not request.op.order or not request.is_depthwise:
+            return
+        isa, output, element = resources.isa, request.image("output"), request.image("input").element
+        vectors = min((2, 1), key=lambda count: ceil_div(output.channels, count * isa.lanes) * count)
+        most = min((isa.registers - 4) // 2 // vectors, 8 // vectors, output.size[2])
+        pixels = min(range(1, most + 1), key=lambda count: ceil_div(output.size[2], count) * (count + 0.7))
+        cost = 2.5 * request.op.window.taps + request.recipe.formula.cost + 6
+        work = request.samples * math.prod(output.size) * ceil_div(output.channels, isa.lanes) * cost
+        band = request.band(request.depthwise_rows(element, work, resources.threads), element, False)
+        blocks = tuple(tuple(block.tolist()) for block in request.float_blocks)
+        kernel = cls(band, request.outer_images, _dot_kind(request), blocks, pixels, vectors, request.epilogue)
+        yield Step(kernel, request, request.samples * output.size[0] * band.count, work, band.nbytes)
+
+    def pack(self, request: Convolution, isa: Isa) -> Constants:
+        channels, width = request.op.output_channels, self.vectors * isa.lanes
+        lanes = np.minimum(cover_starts(channels, width)[:, None] + np.arange(width), channels - 1)
+        weights = request.op.weights.reshape(channels, -1)[lanes].swapaxes(1, 2)
+        return request.constants(isa, self.band, lanes.ravel()) | {"weights": weights}
+
+    def emit(self, k: Emitter) -> None:
+        f, band, width = k.f, self.band, self.vectors * k.isa.lanes
+        (planes, _, columns), channels = band.output_size, band.source.channels
+        sample, plane, band_index = k.task(planes, band.count)
+        first_row, rows = band.rows_of(band_index)
+        staged = band.stage(k, sample, plane, first_row, rows)
+        for row in f.range(0, rows):
+            for column in cover(f, columns, self.pixels):
+                for position in f.range(0, channels, width):
+                    channel = minimum(position, max(channels - width, 0)) if channels % width else position
+                    inputs = staged + (dot_product((row, column), band.output_steps) + channel)
+                    locate = partial(along_row, k, self.images, (sample, plane, first_row + row, column), channel, 3)
+                    stripe = Stripe(position, min(width, channels), self.vectors)
+                    self.epilogue.store(k, stripe, locate, self._sums(k, inputs, position))
+
+    def _sums(self, k: Emitter, inputs: Pointer, position: Index) -> list[Value]:
+        lanes, offsets, step = k.isa.lanes, self.band.tap_offsets().ravel().tolist(), self.band.output_steps[1]
+        weights, dot = k.constant("weights") + position * len(offsets), dot_of(k.isa, self.dot, self.band.element)
+        totals = zero_sums(k, self.pixels * self.vectors, self.band.element)
+        for block in self.blocks:
+            parts: dict[int, Value] = {}
+            for tap in block:
+                for vector in range(self.vectors):
+                    w = (weights + (tap * self.vectors + vector) * lanes).load(lanes, fresh=True)
+                    for pixel in range(self.pixels):
+                        x, at = (
+                            (inputs + (offsets[tap] + pixel * step + vector * lanes)).load(lanes, fresh=True),
+                            pixel * self.vectors + vector,
+                        )
+                        parts[at] = dot.multiply_add(k.f, parts[at], x, w) if at in parts else x * w
+            totals = [total + parts[at] for at, total in enumerate(totals)]
+        return totals
+
+    def describe(self) -> str:
+        return f"depthwise {self.dot} {self.pixels}x{self.vectors}"
