@@ -18,10 +18,10 @@ from qconv.frontend.tflite import (  # noqa: F401
     softmax,
 )
 from qconv.frontend.tflite.delegate import executing_profile
-from qconv.frontend.tflite.step import LOWERINGS, QUANTIZED_TYPES, Step
+from qconv.frontend.tflite.step import QUANTIZED_TYPES, REGISTRY, Step
 from qconv.graph.source import SourceGraph, SourceNode
 
-OPERATORS = frozenset(LOWERINGS)
+OPERATORS = frozenset(REGISTRY)
 
 _CONTROL_FLOW = ("IF", "WHILE", "CALL", "CALL_ONCE", "STABLEHLO_WHILE", "STABLEHLO_COMPOSITE")
 _STATEFUL = ("LSTM", "RNN", "GRU", "SVDF", "VAR_HANDLE", "_VARIABLE", "HASHTABLE")
@@ -54,7 +54,7 @@ def _why_unsupported(source: SourceGraph, node: SourceNode) -> str | None:
         return _COMPILED.get(node.kind, "a custom operator")
     if node.kind in _CONTROL_FLOW:
         return "control flow"
-    if node.kind not in LOWERINGS:
+    if node.kind not in REGISTRY:
         return "a stateful operator" if any(word in node.kind for word in _STATEFUL) else "not implemented"
     if obstacles := node.attributes.get("obstacles"):
         return "; ".join(obstacles)
@@ -74,14 +74,14 @@ def lower_nodes(source: SourceGraph, builder: Builder) -> None:
             builder.constant(tensor.data, name, tensor.quantization)
     for node in source.nodes:
         with builder.at(node), np.errstate(all="ignore"):  # extreme scales overflow, as they do in the runtime
-            lowering = LOWERINGS[node.kind]
-            given = [bool(name) for name in node.inputs[: lowering.inputs]]
-            if given != [True] * lowering.inputs or not node.outputs or not all(node.outputs):
+            lowering = REGISTRY[node.kind]
+            given = [bool(name) for name in node.inputs[: lowering.least]]
+            if given != [True] * lowering.least or not node.outputs or not all(node.outputs):
                 raise InvalidValueError(
-                    f"expected {lowering.inputs} input(s) and an output, got {node.inputs} and {node.outputs}"
+                    f"expected {lowering.least} input(s) and an output, got {node.inputs} and {node.outputs}"
                 )
             step = Step(source, node, builder, builder.profile)
             step.profile = executing_profile(step)
-            lowering.function(step)
+            lowering.lower(step)
             if missing := [name for name in node.outputs if name not in builder.tensors]:
                 raise InvalidValueError(f"expected no further outputs, got {missing}")

@@ -24,7 +24,7 @@ def finish_picking(step: Step, x: Tensor, picks: dict[int, Array]) -> None:
         step.finish(Reshape(x.shape), x)
 
 
-@lowers("SLICE", inputs=3)
+@lowers("SLICE", inputs=3, constants=(1, 2))
 def _slice(step: Step) -> None:
     shape = step.x.shape
     starts, sizes = step.integers(1, len(shape)), step.integers(2, len(shape))
@@ -34,7 +34,7 @@ def _slice(step: Step) -> None:
     step.finish(Slice(tuple(range(start, full if size == -1 else start + size) for start, size, full in axes)), step.x)
 
 
-@lowers("STRIDED_SLICE", inputs=4)
+@lowers("STRIDED_SLICE", inputs=4, constants=(1, 2, 3))
 def _strided_slice(step: Step) -> None:
     x, starts = step.x, step.integers(1)
     step.builder.limits.check("rank", len(starts), "number of slices")
@@ -86,7 +86,7 @@ def _gather_nd(step: Step) -> None:
     step.finish(*gather_positions(step.inner, step.x, step.input(1)))
 
 
-@lowers("MIRROR_PAD", inputs=2)
+@lowers("MIRROR_PAD", inputs=2, constants=(1,))
 def _mirror_pad(step: Step) -> None:
     shape, mode = step.x.shape, step.option("mode", "reflect")
     amounts = np.reshape(step.integers(1, 2 * len(shape)), (-1, 2))
@@ -99,20 +99,21 @@ def _mirror_pad(step: Step) -> None:
     finish_picking(step, step.x, {axis: np.pad(np.arange(shape[axis]), amounts[axis], mode) for axis in padded})
 
 
-@lowers("REVERSE_V2", inputs=2)
+@lowers("REVERSE_V2", inputs=2, constants=(1,))
 def _reverse(step: Step) -> None:
     shape = step.x.shape
     axes = {axis_index(axis, len(shape)) for axis in step.integers(1)}
     step.finish(Slice(tuple(range(size)[:: -1 if axis in axes else 1] for axis, size in enumerate(shape))), step.x)
 
 
-@lowers("TILE", inputs=2)
+@lowers("TILE", inputs=2, constants=(1,))
 def _tile(step: Step) -> None:
     counts = step.integers(1, len(step.x.shape))
     _finish_repeating(step, step.x, tuple(size * count for size, count in zip(step.x.shape, counts, strict=True)))
 
 
-@lowers("BROADCAST_TO", "FILL", inputs=2)
+@lowers("BROADCAST_TO", inputs=2, constants=(1,))
+@lowers("FILL", inputs=2, constants=(0,))
 def _broadcast(step: Step) -> None:
     fills = step.node.kind == "FILL"
     x, shape = step.input(int(fills)), tuple(step.integers(int(not fills)))

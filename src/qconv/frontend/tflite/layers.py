@@ -30,7 +30,7 @@ OPERANDS = {
 """Which inputs are the activations and the weights."""
 
 
-@lowers("CONV_2D", inputs=2)
+@lowers("CONV_2D", inputs=2, constants=(1, 2))
 def _conv(step: Step) -> None:
     x, weights = step.x, _weights(step, rank=4)
     step.expect_rank(x, 4)
@@ -39,7 +39,7 @@ def _conv(step: Step) -> None:
     step.finish(_layer(step, "conv" if groups == 1 else "grouped", x, weights, window, groups), x)
 
 
-@lowers("DEPTHWISE_CONV_2D", inputs=2)
+@lowers("DEPTHWISE_CONV_2D", inputs=2, constants=(1, 2))
 def _depthwise(step: Step) -> None:
     x, weights = step.x, _weights(step, rank=4)
     step.expect_rank(x, 4)
@@ -49,7 +49,7 @@ def _depthwise(step: Step) -> None:
     step.finish(_layer(step, "depthwise", x, weights.transpose(3, 1, 2, 0), window, x.shape[3], channel_axis=3), x)
 
 
-@lowers("TRANSPOSE_CONV", inputs=3)
+@lowers("TRANSPOSE_CONV", inputs=3, constants=(0, 1, 3))
 def _transposed(step: Step) -> None:
     x, weights = step.input(2), _weights(step, rank=4)
     step.expect_rank(x, 4)
@@ -78,7 +78,7 @@ def _finish_over_flat_output(step: Step, layer: Conv, x: Tensor, rule: Rescale, 
         step.finish(replace(layer, requantizer=body), x)
 
 
-@lowers("FULLY_CONNECTED", inputs=2)
+@lowers("FULLY_CONNECTED", inputs=2, constants=(1, 2))
 def _fully_connected(step: Step) -> None:
     x, weights = step.x, _weights(step, rank=2)
     if step.option("weights_format"):

@@ -21,7 +21,7 @@ from qconv.reference import run_op
 _MOST_CHECKED_SUMS = 2**18
 
 
-@lowers("MEAN", "SUM", inputs=2)
+@lowers("MEAN", "SUM", inputs=2, constants=(1,))
 def _mean(step: Step) -> None:
     if step.x.dtype not in QUANTIZED_TYPES:
         plain_reduce(step)

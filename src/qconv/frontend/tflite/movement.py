@@ -17,7 +17,7 @@ from qconv.graph.quantized import tabulated
 from qconv.graph.tensor import Shape, Tensor
 
 
-@lowers("RESHAPE")
+@lowers("RESHAPE", constants=(1,))
 def _reshape(step: Step) -> None:
     given = step.optional(1)
     if given is not None and len(given.shape) == 1 and given.dtype in (INT32, INT64):
@@ -45,18 +45,18 @@ def _expanded(shape: Shape, axis: int) -> Reshape:
     return Reshape((*shape[:axis], 1, *shape[axis:]))
 
 
-@lowers("EXPAND_DIMS", inputs=2)
+@lowers("EXPAND_DIMS", inputs=2, constants=(1,))
 def _expand_dims(step: Step) -> None:
     step.finish(_expanded(step.x.shape, step.integers(1, 1)[0]), step.x)
 
 
-@lowers("TRANSPOSE", inputs=2)
+@lowers("TRANSPOSE", inputs=2, constants=(1,))
 def _transpose(step: Step) -> None:
     rank = len(step.x.shape)
     step.finish(Transpose(tuple(axis_index(axis, rank) for axis in step.integers(1, rank))), step.x)
 
 
-@lowers("SHAPE")
+@lowers("SHAPE", unread=(0,))
 def _shape(step: Step) -> None:
     sizes = step.constant(step.x.shape, INT64 if step.y.dtype == INT64 else INT32)
     step.finish(Reshape(sizes.shape), sizes)
@@ -103,14 +103,14 @@ def _finish_parts(step: Step, x: Tensor, axis: int, sizes: list[int]) -> None:
         step.finish(_part(x, axis, stop - size, stop), x, output=index)
 
 
-@lowers("SPLIT", inputs=2)
+@lowers("SPLIT", inputs=2, constants=(0,))
 def _split(step: Step) -> None:
     x, count = step.input(1), len(step.node.outputs)
     axis = axis_index(step.integers(0, 1)[0], len(x.shape))
     _finish_parts(step, x, axis, [x.shape[axis] // count] * count)
 
 
-@lowers("SPLIT_V", inputs=3)
+@lowers("SPLIT_V", inputs=3, constants=(1, 2))
 def _split_by_sizes(step: Step) -> None:
     axis, sizes = axis_index(step.integers(2, 1)[0], len(step.x.shape)), step.integers(1, len(step.node.outputs))
     if sizes.count(-1) == 1:
@@ -132,7 +132,7 @@ def _padding(step: Step, before: list[int], after: list[int]) -> Pad:
     return Pad(tuple(before), tuple(after), step.y.quantization.zero_point if step.y.quantization else 0)
 
 
-@lowers("PAD", "PADV2", inputs=2)
+@lowers("PAD", "PADV2", inputs=2, constants=(1, 2))
 def _pad(step: Step) -> None:
     amounts = step.integers(1, 2 * len(step.x.shape))
     op = _padding(step, amounts[::2], amounts[1::2])
@@ -163,7 +163,7 @@ def _shuffle_depth(step: Step) -> None:
     step.finish(Reshape(joined), _shuffled(step, step.x, split, (0, 1, 3, 2, 4, 5)))
 
 
-@lowers("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", inputs=3)
+@lowers("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", inputs=3, constants=(1, 2))
 def _shuffle_batch(step: Step) -> None:
     x = step.x
     step.expect_rank(x, 3, 4)

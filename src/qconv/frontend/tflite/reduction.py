@@ -57,7 +57,7 @@ def reduced_axes(step: Step) -> tuple[int, ...]:
     return tuple(sorted({axis_index(axis, len(step.x.shape)) for axis in step.integers(1)}))
 
 
-@lowers("REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", inputs=2)
+@lowers("REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", inputs=2, constants=(1,))
 def plain_reduce(step: Step) -> None:
     x, function, axes = step.x, _REDUCTIONS[step.node.kind], reduced_axes(step)
     if function not in ("max", "min"):
@@ -77,7 +77,7 @@ def _l2_normalization(step: Step) -> None:
     step.finish(*l2_normalization(step.inner, step.x, zero_point))
 
 
-@lowers("ARG_MAX", "ARG_MIN", inputs=2)
+@lowers("ARG_MAX", "ARG_MIN", inputs=2, constants=(1,))
 def _arg_max(step: Step) -> None:
     x, axis = step.x, axis_index(step.integers(1, 1)[0], len(step.x.shape))
     dtype = INT64 if step.y.dtype == INT64 else INT32

@@ -73,13 +73,13 @@ def _axes(step: Step) -> tuple[_Axis, _Axis]:
     return _Axis(step, image[0], size[0]), _Axis(step, image[1], size[1])
 
 
-@lowers("RESIZE_NEAREST_NEIGHBOR", inputs=2)
+@lowers("RESIZE_NEAREST_NEIGHBOR", inputs=2, constants=(1,))
 def _nearest(step: Step) -> None:
     in_16_bits = step.x.dtype == UINT8 and step.rules.nearest_uint8 == "16-bit"
     finish_picking(step, step.x, {index: axis.nearest(in_16_bits) for index, axis in enumerate(_axes(step), start=1)})
 
 
-@lowers("RESIZE_BILINEAR", inputs=2)
+@lowers("RESIZE_BILINEAR", inputs=2, constants=(1,))
 def _bilinear(step: Step) -> None:
     (rows, columns), method, dtype = _axes(step), step.rules.bilinear, step.x.dtype
     expect(step.x, (*QUANTIZED_TYPES, FLOAT32))

@@ -1,8 +1,7 @@
 """One node of the file, as the function that lowers it sees it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from qconv.arithmetic.tflite_rules import TfliteRules
 from qconv.arithmetic.types import BYTE_TYPES, INT16, INT32, INT64, Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from qconv.frontend.builder import Builder
+from qconv.frontend.node import Registry
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.map import Map
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
@@ -190,18 +190,5 @@ class Step:
         return self.fidelity or (None if self.rules.runs(self.node.kind, self.data.dtype.name) else "borrowed")
 
 
-class Lowering(NamedTuple):
-    function: Callable[[Step], None]
-    inputs: int
-    """How many inputs must be present."""
-
-
-LOWERINGS: dict[str, Lowering] = {}
-
-
-def lowers(*kinds: str, inputs: int = 1) -> Callable[[Callable[[Step], None]], Callable[[Step], None]]:
-    def register(function: Callable[[Step], None]) -> Callable[[Step], None]:
-        LOWERINGS.update(dict.fromkeys(kinds, Lowering(function, inputs)))
-        return function
-
-    return register
+REGISTRY = Registry()
+lowers = REGISTRY.lowers
