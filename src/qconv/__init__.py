@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from qconv.api.model import Model, TensorInfo, load
     from qconv.api.onnx_operators import ConvInteger, LayerInfo, QLinearConv, conv_integer, qlinear_conv
     from qconv.api.tflite_operators import ConvParams, conv2d, conv_params, depthwise_conv2d
-    from qconv.arithmetic.catalog import profile
     from qconv.arithmetic.profile import Profile
     from qconv.arithmetic.rescale import Rescale
     from qconv.errors import QConvError
     from qconv.graph.limits import Limits
+    from qconv.profiles import profile
 
 # Each name is imported on first use, so that `qconv --help` does not wait for NumPy.
 _MODULES = {
@@ -30,11 +30,11 @@ _MODULES = {
     "api.model": ("Model", "TensorInfo", "load"),
     "api.onnx_operators": ("ConvInteger", "LayerInfo", "QLinearConv", "conv_integer", "qlinear_conv"),
     "api.tflite_operators": ("ConvParams", "conv2d", "conv_params", "depthwise_conv2d"),
-    "arithmetic.catalog": ("profile",),
     "arithmetic.profile": ("Profile",),
     "arithmetic.rescale": ("Rescale",),
     "errors": ("QConvError",),
     "graph.limits": ("Limits",),
+    "profiles": ("profile",),
 }
 
 __all__ = [

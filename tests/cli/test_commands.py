@@ -7,7 +7,7 @@ import pytest
 
 import qconv
 from qconv.analysis.peers import PEERS
-from qconv.arithmetic.catalog import PROFILES
+from qconv.profiles import PROFILES
 from tests.cli import support
 from tests.cli.support import DIGIT, HOSTILE, LABELS, ONNX, TFLITE, error_of, json_of, saved, text_of
 from tests.support.tflite_builder import ModelBuilder, small_network

@@ -8,8 +8,8 @@ import pytest
 from onnx import helper
 
 import qconv
-from qconv.arithmetic.catalog import PROFILES
 from qconv.arithmetic.rescale import Rescale
+from qconv.profiles import PROFILES
 from tests.cli.support import HOSTILE, TFLITE, onnx_conv, onnx_model
 from tests.support.real_models import noise_input
 from tests.support.tflite_builder import ModelBuilder, small_network

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from qconv.arithmetic.catalog import PROFILES
 from qconv.codegen.isa import ISAS
 from qconv.compiler.planner import make_plan
 from qconv.kernels.paired import Paired
 from qconv.kernels.winograd import Winograd
+from qconv.profiles import PROFILES
 from tests.support.engines import NATIVE_ISAS, assert_engines_agree, target
 from tests.support.layers import FAMILIES, layer
 from tests.support.random_floats import random_floats

@@ -4,7 +4,6 @@ from itertools import combinations
 
 import pytest
 
-from qconv.arithmetic.catalog import PROFILES
 from qconv.arithmetic.types import FLOAT32, UINT8
 from qconv.codegen.isa import ISAS
 from qconv.compiler.planner import make_plan
@@ -12,6 +11,7 @@ from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Concat, Pad
 from qconv.graph.quantized import float_add
 from qconv.graph.window import Window
+from qconv.profiles import PROFILES
 from tests.support.engines import assert_engines_agree, target
 from tests.support.random_graphs import RandomGraph, random_graph
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from qconv.arithmetic.catalog import PROFILES
 from qconv.arithmetic.types import INT8, UINT8
 from qconv.frontend.conv import quantized_conv
 from qconv.graph.ops.conv import Conv
 from qconv.graph.tensor import Quantization
 from qconv.graph.window import Window
+from qconv.profiles import PROFILES
 from tests.support.random_graphs import RandomGraph
 
 FAMILIES = {

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from qconv.arithmetic import elementwise
-from qconv.arithmetic.catalog import PROFILES
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import DOUBLE, FLOAT, SINGLE, Rescale
 from qconv.arithmetic.types import FLOAT32, INT8, INT16, INT32, UINT8
@@ -22,6 +21,7 @@ from qconv.graph.ops.map import Map
 from qconv.graph.ops.reduction import Pool, Reduce
 from qconv.graph.tensor import Quantization, Tensor
 from qconv.graph.window import Window
+from qconv.profiles import PROFILES
 
 ROUNDINGS = ("half-up", "half-away", "half-even", "floor", "truncate")
 CHANNELS = (1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 31, 32, 33, 48, 64, 70, 130)

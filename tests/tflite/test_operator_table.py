@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from qconv.arithmetic.catalog import PROFILES
 from qconv.frontend import onnx, tflite
+from qconv.profiles import PROFILES
 from tests.support.tflite_cases import CASES
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"

@@ -8,9 +8,9 @@ import pytest
 
 import qconv
 from qconv.analysis.inspection import inspect_model
-from qconv.arithmetic.catalog import PROFILES
 from qconv.frontend.tflite import OPERATORS
 from qconv.graph.quantized import tabulated
+from qconv.profiles import PROFILES
 from tests.support import tflite_cases, tflite_oracles
 from tests.support.tflite_checks import FLOAT_TOLERANCE, fidelities, lowered_nodes
 

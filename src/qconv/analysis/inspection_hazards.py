@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.arithmetic.catalog import PROFILES
 from qconv.arithmetic.types import INT32_MAX, INT32_MIN, Array, DType, type_range
 from qconv.frontend.conv import clipped_pairs
 from qconv.graph.ops.conv import Conv, TransposedConv
+from qconv.profiles import PROFILES
 
 _CLIPPING = next(profile for profile in PROFILES.values() if profile.clips_pairs)
 

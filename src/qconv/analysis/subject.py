@@ -7,12 +7,12 @@ from typing import TypeAlias
 from qconv.api.feeds import Feeds, fit
 from qconv.api.model import Model, load, session_of
 from qconv.api.session import Session
-from qconv.arithmetic.catalog import PROFILES, profile
 from qconv.arithmetic.profile import Profile
 from qconv.errors import InvalidValueError, QConvError
 from qconv.formats import ModelFile
 from qconv.graph.lowered import Graph
 from qconv.io.inputs import AnyInput, read_input
+from qconv.profiles import PROFILES, profile
 
 AnyModel: TypeAlias = Model | ModelFile
 Match: TypeAlias = str | Profile | Iterable[str | Profile] | None

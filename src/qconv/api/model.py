@@ -8,13 +8,13 @@ import numpy as np
 from qconv.api.feeds import Inputs, fit
 from qconv.api.options import Engine, checked_engine, thread_count
 from qconv.api.session import Session
-from qconv.arithmetic.catalog import profile
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import Array, DType
 from qconv.errors import FileError, InvalidTypeError, QConvError
 from qconv.formats import ModelFile, take_snapshot
 from qconv.graph.limits import Limits
 from qconv.graph.source import SourceTensor
+from qconv.profiles import profile
 
 _DEFAULT_PROFILES = {"onnx": "onnxruntime", "tflite": "tflite-micro", "circle": "onert-micro"}
 

@@ -11,7 +11,6 @@ from qconv.api import arguments
 from qconv.api.options import Engine, checked_engine, thread_count
 from qconv.api.recent import Recent
 from qconv.api.single_node import prepare_node, scratch_bytes, single_node_graph
-from qconv.arithmetic.catalog import profile
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import BYTE_TYPES, INT8, INT32, UINT8, Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError
@@ -21,6 +20,7 @@ from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.conv import Conv
 from qconv.graph.tensor import Quantization, Shape
 from qconv.graph.window import Window
+from qconv.profiles import profile
 
 Sizes: TypeAlias = Sequence[int] | None
 Layout: TypeAlias = Literal["NCHW", "NHWC"]

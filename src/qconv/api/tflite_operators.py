@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from qconv import profiles
 from qconv.api import arguments
 from qconv.api.options import Engine, checked_engine, thread_count
 from qconv.api.single_node import prepare_node, single_node_graph
-from qconv.arithmetic import catalog
 from qconv.arithmetic.activation import activation_bounds
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.requantizer import Requantizer
@@ -53,7 +53,7 @@ class ConvParams:
             values.flags.writeable = False
             return values
 
-        store("match", catalog.profile(self.match))
+        store("match", profiles.profile(self.match))
         for name in ("input_offset", "output_offset", "activation_min", "activation_max"):
             store(name, int(arguments.integers(name, getattr(self, name), (-(2**15), 2**15))[0]))
         offsets = vector("weights_offset", (-255, 128))
@@ -71,7 +71,7 @@ class ConvParams:
 
     @property
     def profile(self) -> Profile:
-        return catalog.profile(self.match)
+        return profiles.profile(self.match)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ConvParams) and self._key() == other._key()
@@ -98,7 +98,7 @@ def conv_params(
     match: str | Profile = "tflite-micro",
 ) -> ConvParams:
     """The parameters that the runtime `match` names derives for a layer whose input and output have type `dtype`."""
-    profile, dtype = catalog.profile(match), arguments.dtype(dtype, _ACTIVATION_TYPES)
+    profile, dtype = profiles.profile(match), arguments.dtype(dtype, _ACTIVATION_TYPES)
     scales = {
         "input_scale": arguments.scales("input_scale", input_scale),
         "filter_scales": arguments.scales("filter_scales", filter_scales, None),

@@ -1,33 +1,26 @@
-"""How each ONNX runtime computes the operators other than convolution."""
+"""How an ONNX runtime computes the operators other than convolution. profiles/onnxruntime.toml explains each rule."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Literal, get_args
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from qconv.errors import InvalidValueError
+from qconv.arithmetic.rescale import Rescale
+from qconv.arithmetic.rules import Flag, Rules, rule
+
+_FLOAT = Rescale(product="float32", precision="float32", rounding="half-even")
+_FLOAT_WITH_ZERO_POINT = replace(_FLOAT, zero_point_first=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnnxRules:
+class OnnxRules(Rules):
     """Plain data that the lowering of ONNX files reads."""
 
-    optimizes: bool = True
-    """Whether the graph is rewritten before it runs: QDQ groups fused, double pairs merged, channels moved last."""
-    int8_groups_need_option: bool = True
-    """Whether the runtime fuses groups with int8 activations only when asked to."""
-    has_microsoft_operators: bool = True
-    add: Literal["float", "fixed-point"] = "float"
-    mul: Literal["float32", "float32-fused"] = "float32"
-    """How a product meets its multiplier and the zero point, as in `Rescale.product`."""
-    floats: Literal["mlas", "numpy"] = "mlas"
-    """Whose approximations and summation orders the float operators follow."""
+    optimizes: Flag = rule("optimizes")
+    int8_groups_need_option: Flag = rule("int8_groups_need_option")
+    has_microsoft_operators: Flag = rule("has_microsoft_operators")
+    floats: Literal["mlas", "numpy"] = rule("floats")
 
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            value, choices = getattr(self, field.name), get_args(field.type) or (False, True)
-            if value not in choices:
-                raise InvalidValueError(f"{field.name}: expected one of {list(choices)}, got {value!r}")
-
-
-RUNTIME_X86 = OnnxRules()
-RUNTIME_ARM = replace(RUNTIME_X86, int8_groups_need_option=False, add="fixed-point", mul="float32-fused")
-REFERENCE = OnnxRules(optimizes=False, int8_groups_need_option=False, has_microsoft_operators=False, floats="numpy")
+    add: Literal["float", "fixed-point"] = rule("Add.method")
+    fixed_point_add: Rescale = rule("Add.fixed_point_rescale", Rescale(rounding="half-away"))
+    mul_rescale: Rescale = rule("Mul.rescale", _FLOAT_WITH_ZERO_POINT)
+    mul: Literal["float32", "float32-fused"] = rule("Mul.product")
+    global_average: Rescale = rule("GlobalAveragePool.rescale", _FLOAT)

@@ -2,62 +2,64 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeAlias, get_args
+from typing import Any, Literal, Self, TypeAlias
 
 from qconv.arithmetic.activation import BoundsRule
 from qconv.arithmetic.onnx_rules import OnnxRules
 from qconv.arithmetic.rescale import Rescale
+from qconv.arithmetic.rules import Rules, rule
 from qconv.arithmetic.tflite_rules import TfliteRules
 from qconv.errors import InvalidTypeError, InvalidValueError
+from qconv.stored import State, public
 
 Family: TypeAlias = Literal["onnx", "tflite"]
 Fidelity: TypeAlias = Literal["verified", "source", "borrowed", "inexact"]
 """Checked against the runtime; taken from its source; a relative's rule; or floats that depend on order or libm."""
 
+EIGHT_BIT_RULES = ("conv", "grouped", "depthwise", "depthwise_uint8", "fully_connected", "transposed")
+FALLBACK_RULES = (*EIGHT_BIT_RULES, "activation_bounds", "tflite")
+"""What a delegate takes from the profile that runs the nodes which it declines."""
 
+
+@public
 @dataclass(frozen=True, kw_only=True)
-class Profile:
+class Profile(Rules):
     """The arithmetic of one release of one runtime on one kind of CPU."""
 
     name: str
-    runtime: str
-    version: str
-    cpu: str
-    family: Family
-    fidelity: Fidelity
+    runtime: str = rule("runtime")
+    version: str = rule("version")
+    cpu: str = rule("cpu")
+    family: Family = rule("family")
+    fidelity: Fidelity = rule("fidelity")
 
-    conv: Rescale
-    grouped: Rescale
-    depthwise: Rescale
-    depthwise_uint8: Rescale
-    fully_connected: Rescale
-    transposed: Rescale
-    conv_int64: Rescale
+    conv: Rescale = rule("layers.conv")
+    grouped: Rescale = rule("layers.grouped")
+    depthwise: Rescale = rule("layers.depthwise")
+    depthwise_uint8: Rescale = rule("layers.depthwise_uint8")
+    fully_connected: Rescale = rule("layers.fully_connected")
+    transposed: Rescale = rule("layers.transposed")
+    conv_int64: Rescale = rule("layers.conv_int64")
     """Every convolution with 64-bit sums."""
-    fully_connected_int64: Rescale
+    fully_connected_int64: Rescale = rule("layers.fully_connected_int64")
 
-    activation_bounds: BoundsRule = "half-away"
-    clips_pairs: bool = False
+    activation_bounds: BoundsRule = rule("layers.activation_bounds", "half-away")
+    clips_pairs: bool = rule("layers.clips_pairs", False)
     """Whether the sum of two adjacent products saturates at 16 bits."""
     tflite: TfliteRules
     onnx: OnnxRules
 
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value, choices = getattr(self, field.name), get_args(field.type)
-            if choices and value not in choices:
-                raise InvalidValueError(f"{field.name}: expected one of {list(choices)}, got {value!r}")
-            if isinstance(field.type, type) and not isinstance(value, field.type):
-                raise InvalidTypeError(f"{field.name}: expected a {field.type.__name__}, got {value!r}")
-
     def undelegated(self) -> Self:
         """The profile of what runs the layers that this runtime's delegate declines."""
-        if self.tflite.fallback is None:
+        if (fallback := self.tflite.fallback) is None:
             return self
-        return dataclasses.replace(self, activation_bounds="half-away", **vars(self.tflite.fallback))
+        return dataclasses.replace(self, **{name: getattr(fallback, name) for name in FALLBACK_RULES})
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed. A field of `Rescale`, such as `rounding`, changes every 8-bit rule."""
+        """A copy with some fields changed. A field of `Rescale`, such as `rounding`, changes every 8-bit rule.
+
+        A change to the layers' rules also holds for the layers that a delegate declines.
+        """
         rule_fields = [field.name for field in dataclasses.fields(Rescale)]
         known = [field.name for field in dataclasses.fields(self)] + rule_fields
         if unknown := sorted(changes.keys() - known):
@@ -65,7 +67,30 @@ class Profile:
         rule_changes = {name: changes.pop(name) for name in rule_fields if name in changes}
         rules = {name: dataclasses.replace(getattr(self, name), **rule_changes) for name in EIGHT_BIT_RULES}
         defaults: dict[str, Any] = {"name": f"{self.name.removesuffix('+custom')}+custom", "fidelity": "borrowed"}
-        return dataclasses.replace(self, **(defaults | rules | changes))
+        changed = dataclasses.replace(self, **(defaults | rules | changes))
+        whole = {name: changes[name] for name in (*EIGHT_BIT_RULES, "activation_bounds") if name in changes}
+        return dataclasses.replace(changed, tflite=changed._passed_down(changed.tflite, rule_changes, whole))
 
+    def _passed_down(self, tflite: TfliteRules, rule_changes: dict[str, Any], whole: dict[str, Any]) -> TfliteRules:
+        """`tflite`, with the changes that gave this profile made to the layer rules inside it too."""
 
-EIGHT_BIT_RULES = ("conv", "grouped", "depthwise", "depthwise_uint8", "fully_connected", "transposed")
+        def changed(inner: Rescale, name: str) -> Rescale:
+            try:
+                return dataclasses.replace(inner, **rule_changes)
+            except InvalidValueError:  # such as a float product for a rule that rounds twice
+                return getattr(self, name)
+
+        uint8 = None if "transposed" in whole else tflite.transposed_uint8
+        if fallback := tflite.fallback:
+            rules: dict[str, Any] = {name: changed(getattr(fallback, name), name) for name in EIGHT_BIT_RULES} | whole
+            under = self._passed_down(fallback.tflite, rule_changes, whole)
+            fallback = dataclasses.replace(fallback, tflite=under, **rules)
+        return dataclasses.replace(tflite, transposed_uint8=uint8 and changed(uint8, "transposed"), fallback=fallback)
+
+    def _state(self) -> State:
+        return vars(self) | {"tflite": self.tflite.flattened(), "onnx": dict(vars(self.onnx))}
+
+    def _restore(self, state: State, version: int) -> None:
+        if version:
+            state = state | {"tflite": TfliteRules.unflattened(state["tflite"]), "onnx": OnnxRules(**state["onnx"])}
+        super()._restore(state, version)

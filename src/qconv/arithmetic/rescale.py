@@ -1,18 +1,21 @@
 """Rescale rules: how an integer sum becomes a quantized value."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args, get_type_hints
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qconv.arithmetic.rounding import Rounding, round_float
+from qconv.arithmetic.rules import Flag, Rules
 from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError
+from qconv.stored import public
 
 
+@public
 @dataclass(frozen=True, kw_only=True)
-class Rescale:
+class Rescale(Rules):
     """One runtime's way of multiplying a sum by input scale * weight scale / output scale."""
 
     product: Literal["q31", "q15", "float32", "float32-fused", "float64"] = "q31"
@@ -21,22 +24,18 @@ class Rescale:
     """How the multiplier comes from the scales. "mixed" multiplies in float32 and divides in float64."""
     rounding: Rounding = "half-up"
     """The last rounding."""
-    rounds_twice: bool = False
+    rounds_twice: Flag = False
     """Whether a "q31" product is first rounded, half up, to its high 32 bits."""
-    zero_point_first: bool = False
+    zero_point_first: Flag = False
     """Whether a float product takes the zero point before it is rounded."""
-    overflows: bool = False
+    overflows: Flag = False
     """Whether a float result beyond int32 becomes the lowest int32, as an unguarded cast on x86 does."""
     vector_width: int = 1
     """Channels past the last whole multiple of this width take `tail_rounding`."""
     tail_rounding: Rounding = "half-away"
 
     def __post_init__(self) -> None:
-        for field, choices in _CHOICES.items():
-            if getattr(self, field) not in choices:
-                raise InvalidValueError(f"{field}: expected one of {list(choices)}, got {getattr(self, field)!r}")
-        if not isinstance(self.vector_width, int) or self.vector_width < 1:
-            raise InvalidValueError(f"vector_width: expected a positive integer, got {self.vector_width!r}")
+        super().__post_init__()
         if self.rounds_twice and self.product != "q31":
             raise InvalidValueError(f"rounds_twice: expected product 'q31', got {self.product!r}")
         if self.is_fixed_point and (self.zero_point_first or self.overflows):
@@ -64,15 +63,8 @@ class Rescale:
         return ", ".join(words)
 
 
-_CHOICES = {field: get_args(hint) for field, hint in get_type_hints(Rescale).items() if get_args(hint)}
-
-DOUBLE = Rescale(rounding="half-away", rounds_twice=True)
-UP = Rescale(rounding="half-up", rounds_twice=True)
-SINGLE = Rescale(rounding="half-up")
-SHORT = Rescale(product="q15", rounding="half-up")
-REAL = Rescale(product="float64", rounding="half-away", overflows=True)
-FLOAT = Rescale(product="float32", precision="float32", rounding="half-even")
-ONNX_REFERENCE = Rescale(product="float64", precision="float32", rounding="half-even", zero_point_first=True)
+EXACT = Rescale()
+"""For a multiplier of 1, which leaves nothing to round and so no rule to choose."""
 
 
 def split_multipliers(real: ArrayLike) -> tuple[Array, Array]:

@@ -1,69 +1,110 @@
-"""How each runtime of the TFLite family computes the operators other than convolution."""
+"""How a runtime of the TFLite family computes the operators other than convolution.
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, get_args, get_origin
+The first file in profiles/ that uses a rule explains it. Most are in tflite-micro.toml.
+"""
 
-from qconv.arithmetic.rescale import DOUBLE, FLOAT, SINGLE, UP, Rescale
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from qconv.arithmetic.activation import BoundsRule
+from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.rounding import Rounding
-from qconv.errors import InvalidValueError
+from qconv.arithmetic.rules import Rules, rule
+from qconv.errors import InvalidValueError, QConvError
+from qconv.stored import State, Stored
+
+TYPES = ("int8", "uint8", "int16", "int32", "int64", "float32")
+_LAYER_FEATURES = ("int16 with int32 sums", "per-channel", "unequal dilations")
+_ADD_FEATURES = ("beyond 16 bits", "broadcast shifts", "clamped integers")
+FEATURES = {
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"), _LAYER_FEATURES),
+    **dict.fromkeys(("ADD", "SUB"), _ADD_FEATURES),
+    "MUL": ("beyond 16 bits",),
+    "QUANTIZE": tuple(f"{source} to {target}" for source in TYPES for target in TYPES[:3]),
+    "SPACE_TO_BATCH_ND": ("padding",),
+    "STRIDED_SLICE": ("implied axes", "offset"),
+}
+"""What lowering can notice about a node besides its type, and so what a profile can say that its runtime lacks."""
+
+_DOUBLE = Rescale(rounding="half-away", rounds_twice=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fallback:
-    """The interpreter under a delegate, which runs the nodes that the delegate declines."""
+class Fallback(Stored):
+    """The rules that a delegate takes from the profile `name`, for the nodes that it declines."""
 
+    name: str = "litert-builtin"
     conv: Rescale
     grouped: Rescale
     depthwise: Rescale
     depthwise_uint8: Rescale
     fully_connected: Rescale
     transposed: Rescale
+    activation_bounds: BoundsRule = "half-away"
     tflite: "TfliteRules"
 
 
 @dataclass(frozen=True, kw_only=True)
-class TfliteRules:
-    """Plain data that the lowering of TFLite and Circle files reads. docs/arithmetic-tflite.md has the formulas."""
+class TfliteRules(Rules):
+    """Plain data that the lowering of TFLite and Circle files reads."""
 
-    add: Rescale | None = DOUBLE
-    """Each of the three rescales in ADD. None weights the inputs by integers and shifts once."""
-    sub: Rescale | None = DOUBLE
-    vector_add: bool = False
-    """Whether ADD has vector loops, which round their inputs differently from the scalar loop that ends each run."""
-    shifts_int16: bool = True
-    """Whether an int16 ADD or SUB whose scales are powers of two shifts its inputs instead."""
-    mul: Rescale = DOUBLE
-    broadcast: Rescale | None = None
-    """Replaces `add` and `mul` when the inputs differ in shape."""
-    batch_matmul: Rescale = DOUBLE
-    transposed_uint8: Rescale | None = None
-    """A rule of its own for uint8 TRANSPOSE_CONV, whose vectors run over the flat output."""
-    unbiased_int16_sums: Literal[32, 64] = 64
-    """The bits in the sums of an int16 FULLY_CONNECTED that has no bias to decide them."""
-    mean: Literal["fixed-point", "float"] = "fixed-point"
-    sum: Literal["fixed-point", "float", "float-half-away"] = "fixed-point"
-    spatial_mean: Rescale | None = None
-    """A kernel of its own for the 8-bit mean over height and width that keeps its axes."""
-    requantize: Rescale | None = DOUBLE
-    """QUANTIZE between 8-bit types. None multiplies by a factor with eight fraction bits."""
-    leaky_relu: Rescale | None = DOUBLE
-    signed_int16_slope: bool = False
-    """Whether int16 LEAKY_RELU multiplies by a negative slope, rather than by its magnitude before negating."""
-    elu: Literal["expm1", "exp"] = "expm1"
-    relu6_rescales: bool = True
-    softmax: Literal["fixed-point", "float"] = "fixed-point"
-    int16_softmax_tables: Literal["float32", "float64"] = "float64"
-    sigmoid: Literal["fixed-point", "float32", "float64"] = "float32"
-    """LOGISTIC and TANH on 8 bits. "float64" also rounds half to even, with the zero point added first."""
-    polynomial_int16_sigmoid: bool = False
-    """Whether int16 LOGISTIC and TANH leave their table for a polynomial when the input has 12 fraction bits."""
-    bilinear: Literal["reference", "optimized", "11-bit"] = "reference"
-    nearest_uint8: Literal["float32", "16-bit"] = "float32"
-    exact_square_root: bool = True
-    quantize_rounding: Rounding = "half-away"
-    quantize_by_reciprocal: bool = False
-    conversion_width: int = 1
-    """QUANTIZE from float and DEQUANTIZE take blocks of this many values, and another formula for the rest."""
+    unbiased_int16_sums: Literal[32, 64] = rule("FULLY_CONNECTED.unbiased_int16_sums")
+    transposed_uint8: Rescale | None = rule("TRANSPOSE_CONV.uint8_rescale", none="same")
+    batch_matmul: Rescale = rule("BATCH_MATMUL.rescale")
+
+    add: Rescale | None = rule("ADD.rescale", none="weighted")
+    broadcast: Rescale | None = rule("ADD.broadcast_rescale", none="same")
+    weighted_add: Rescale = rule("ADD.weighted_rescale", Rescale())
+    shifts_int16: bool = rule("ADD.shifts_int16")
+    shifted_add: Rescale = rule("ADD.shift_rescale", Rescale(rounding="half-away"))
+    vector_add: bool = rule("ADD.vector_loops")
+    signed_vector_add: Rescale = rule("ADD.signed_loop_rescale", Rescale(vector_width=16))
+    other_vector_add: Rescale = rule(
+        "ADD.other_loop_rescale", Rescale(rounding="floor", rounds_twice=True, vector_width=8)
+    )
+    sub: Rescale | None = rule("SUB.rescale", none="weighted")
+    mul: Rescale = rule("MUL.rescale")
+    prelu: Rescale = rule("PRELU.rescale", _DOUBLE)
+    squared_difference: Rescale = rule("SQUARED_DIFFERENCE.rescale", _DOUBLE)
+
+    mean: Literal["fixed-point", "float"] = rule("MEAN.method")
+    fixed_point_mean: Rescale = rule("MEAN.fixed_point_rescale", _DOUBLE)
+    spatial_mean: Rescale | None = rule("MEAN.spatial_rescale", none="same")
+    sum: Literal["fixed-point", "float", "float-half-away"] = rule("SUM.method")
+    fixed_point_sum: Rescale = rule("SUM.fixed_point_rescale", _DOUBLE)
+    float_sum: Rescale = rule(
+        "SUM.float_rescale",
+        Rescale(product="float32", precision="float32", rounding="half-even", zero_point_first=True),
+    )
+    float_half_away_sum: Rescale = rule(
+        "SUM.float_half_away_rescale", Rescale(product="float32", precision="float32", rounding="half-away")
+    )
+    softmax: Literal["fixed-point", "float"] = rule("SOFTMAX.method")
+    softmax_input: Rescale = rule("SOFTMAX.input_rescale", _DOUBLE)
+    int16_softmax_tables: Literal["float32", "float64"] = rule("SOFTMAX.int16_tables")
+
+    abs: Rescale = rule("ABS.rescale", _DOUBLE)
+    elu: Literal["expm1", "exp"] = rule("ELU.method")
+    hard_swish: Rescale = rule("HARD_SWISH.rescale", Rescale(product="q15"))
+    leaky_relu: Rescale | None = rule("LEAKY_RELU.rescale", none="q8")
+    signed_int16_slope: bool = rule("LEAKY_RELU.signed_int16_slope")
+    sigmoid: Literal["fixed-point", "float32", "float64"] = rule("LOGISTIC.method")
+    sigmoid_input: Rescale = rule("LOGISTIC.input_rescale", _DOUBLE)
+    polynomial_int16_sigmoid: bool = rule("LOGISTIC.int16_polynomial")
+    relu: Rescale = rule("RELU.rescale", _DOUBLE)
+    relu6_rescales: bool = rule("RELU6.rescales")
+    relu6_bounds: BoundsRule = rule("RELU6.input_bounds", "half-away")
+    rsqrt: Rescale = rule("RSQRT.rescale", _DOUBLE)
+    exact_square_root: bool = rule("SQRT.exact")
+
+    requantize: Rescale | None = rule("QUANTIZE.rescale", none="q8")
+    requantize_wide: Rescale = rule("QUANTIZE.int16_rescale", _DOUBLE)
+    quantize_rounding: Rounding = rule("QUANTIZE.rounding")
+    quantize_by_reciprocal: bool = rule("QUANTIZE.by_reciprocal")
+    conversion_width: int = rule("QUANTIZE.vector_width")
+    concatenation_rounding: Rounding = rule("CONCATENATION.rounding", "half-away")
+    bilinear: Literal["reference", "optimized", "11-bit"] = rule("RESIZE_BILINEAR.method")
+    nearest_uint8: Literal["float32", "16-bit"] = rule("RESIZE_NEAREST_NEIGHBOR.uint8_method")
 
     lacks: tuple[str, ...] = ()
     """What the runtime refuses or gets wrong: "OPERATOR", "OPERATOR type", "OPERATOR feature", "type" or "all".
@@ -74,89 +115,31 @@ class TfliteRules:
     """Set if these are the rules of the XNNPACK delegate."""
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value, origin = getattr(self, field.name), get_origin(field.type)
-            kind: Any = tuple if origin is tuple else field.type
-            if not (value in get_args(kind) if origin is Literal else isinstance(value, kind)):
-                raise InvalidValueError(f"{field.name}: expected {getattr(kind, '__args__', kind)}, got {value!r}")
-        if self.conversion_width < 1:
-            raise InvalidValueError(f"conversion_width: expected a positive integer, got {self.conversion_width}")
+        super().__post_init__()
+        if self.hard_swish.product != "q15":
+            raise InvalidValueError(f"hard_swish: expected product 'q15', got {self.hard_swish.product!r}")
+        for name in ("lacks", "has"):  # so that their order has no part in equality
+            vars(self)[name] = tuple(sorted(getattr(self, name), key=str))
+
+    @staticmethod
+    def _refusal(name: str, kind: Any, value: object) -> QConvError:
+        return InvalidValueError(f"{name}: expected {getattr(kind, '__args__', kind)}, got {value!r}")
 
     def runs(self, operator: str, dtype: str) -> bool:
         """Whether the runtime has a kernel of its own for this operator on this type."""
         typed = f"{operator} {dtype}"
         return typed in self.has or {operator, typed, dtype, "all"}.isdisjoint(self.lacks)
 
+    def lacks_feature(self, operator: str, feature: str) -> bool:
+        return f"{operator} {feature}" in self.lacks
 
-def _on(dtype: str, operators: str) -> tuple[str, ...]:
-    return tuple(f"{operator} {dtype}" for operator in operators.split())
+    def flattened(self) -> State:
+        """The fields, with no private class among them."""
+        fallback = self.fallback and vars(self.fallback) | {"tflite": self.fallback.tflite.flattened()}
+        return vars(self) | {"fallback": fallback}
 
-
-LITERT_REFERENCE = TfliteRules(
-    lacks=(
-        *_on("uint8", "ABS ELU EXP LOG RSQRT SQUARED_DIFFERENCE"),
-        *_on("int16", "DEPTH_TO_SPACE RELU_0_TO_1 RELU_N1_TO_1 SPACE_TO_DEPTH SQUARED_DIFFERENCE"),
-        "ADD broadcast shifts",
-        "DEPTHWISE_CONV_2D int16 with int32 sums",
-    )
-)
-LITERT_BUILTIN = replace(
-    LITERT_REFERENCE,
-    vector_add=True,
-    signed_int16_slope=True,
-    polynomial_int16_sigmoid=True,
-    unbiased_int16_sums=32,
-    transposed_uint8=replace(UP, vector_width=16),
-    sum="float-half-away",
-    spatial_mean=replace(UP, precision="float32", vector_width=16),
-    requantize=replace(UP, vector_width=16),
-    softmax="float",
-    bilinear="optimized",
-    nearest_uint8="16-bit",
-    quantize_rounding="half-even",
-    quantize_by_reciprocal=True,
-    conversion_width=8,
-    lacks=(*LITERT_REFERENCE.lacks, *_on("beyond 16 bits", "ADD MUL")),
-)
-XNNPACK = replace(
-    LITERT_REFERENCE,
-    add=None,
-    sub=None,
-    mul=FLOAT,
-    batch_matmul=FLOAT,
-    mean="float",
-    sum="float",
-    requantize=None,
-    leaky_relu=None,
-    sigmoid="float64",
-    bilinear="11-bit",
-    exact_square_root=False,
-    quantize_rounding="half-even",
-    quantize_by_reciprocal=True,
-)
-MICRO = TfliteRules(
-    shifts_int16=False,
-    elu="exp",
-    relu6_rescales=False,
-    int16_softmax_tables="float32",
-    sigmoid="fixed-point",
-    lacks=(
-        *("uint8", "GELU", "REDUCE_PROD", "RELU_0_TO_1", "RELU_N1_TO_1", "TILE", "EXP int8", "FILL int16", "LOG int8"),
-        *_on("int16", "BATCH_TO_SPACE_ND DEPTH_TO_SPACE GATHER GATHER_ND MIRROR_PAD REDUCE_MAX REDUCE_MIN"),
-        *_on("int16", "RESIZE_BILINEAR SPACE_TO_BATCH_ND SPACE_TO_DEPTH"),
-        *_on("int32", "FLOOR_DIV FLOOR_MOD"),
-        *_on("int16 with int32 sums", "DEPTHWISE_CONV_2D TRANSPOSE_CONV"),
-        "ADD clamped integers",
-        *("QUANTIZE float32 to uint8", "QUANTIZE uint8 to uint8", "QUANTIZE uint8 to int16"),
-        "SPACE_TO_BATCH_ND padding",
-        "STRIDED_SLICE implied axes",
-        "STRIDED_SLICE offset",
-    ),
-    has=_on("uint8", "BROADCAST_TO DEQUANTIZE QUANTIZE RESHAPE REVERSE_V2 SQUEEZE"),
-)
-CMSIS_SINGLE = replace(MICRO, add=SINGLE, mul=SINGLE, broadcast=DOUBLE, batch_matmul=SINGLE)
-ONERT_MICRO = replace(
-    MICRO,
-    lacks=("all", "DEPTHWISE_CONV_2D unequal dilations", "FULLY_CONNECTED per-channel"),
-    has=_on("int8", "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED MUL"),
-)
+    @classmethod
+    def unflattened(cls, fields: State) -> "TfliteRules":
+        if fallback := fields["fallback"]:
+            fallback = Fallback(**fallback | {"tflite": cls.unflattened(fallback["tflite"])})
+        return cls(**fields | {"fallback": fallback})

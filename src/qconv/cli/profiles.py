@@ -1,11 +1,13 @@
 """`qconv profiles`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from qconv.cli import common
 from qconv.cli.common import print_json, print_table, say
+
+_FILES = {"tflite": "TFLite and Circle files", "onnx": "ONNX files"}
 
 
 def profiles(
@@ -13,8 +15,9 @@ def profiles(
     json: common.JsonOption = False,
 ) -> None:
     """List the runtimes that --match can imitate, and their rules."""
-    from qconv.arithmetic.catalog import PROFILES, profile
     from qconv.arithmetic.rescale import Rescale
+    from qconv.profiles import PROFILES, profile
+    from qconv.profiles.schema import operator_rules
 
     chosen = list(PROFILES.values()) if name is None else [profile(name)]
     records = [
@@ -26,6 +29,8 @@ def profiles(
         }
         for each in chosen
     ]
+    if name is not None:
+        records[0]["operators"] = operator_rules(chosen[0])
     if json:
         print_json({"profiles": records})
         return
@@ -43,6 +48,27 @@ def profiles(
             rows.append(("activation bounds", each.activation_bounds))
             rows.append(("pairs of products", "clip at 16 bits" if each.clips_pairs else "exact"))
             print_table(["", ""], rows)
+            _print_operators(record["operators"], each.family)
     if name is None:
         say()
         say("The rules above are for convolutions. `qconv profiles PROFILE` shows the rest.")
+
+
+def _print_operators(rules: dict[str, Any], own_family: str) -> None:
+    for family in sorted(_FILES, key=lambda family: family != own_family):
+        say()
+        say(f"Other operators in {_FILES[family]}{' (borrowed)' * (family != own_family)}", "bold")
+        rows = [
+            (key.removeprefix(f"{family}.").replace(".", " "), _in_words(value))
+            for key, value in rules.items()
+            if key.startswith(f"{family}.")
+        ]
+        print_table(["", ""], sorted(rows, key=lambda row: row[0].partition(" ")[0] if " " in row[0] else ""))
+
+
+def _in_words(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list):
+        return ", ".join(value)
+    return str(value) if isinstance(value, str | int) else value.describe()

@@ -7,9 +7,9 @@ from onnx.reference.op_run import OpRun
 
 from qconv.api.onnx_operators import conv_integer, qlinear_conv
 from qconv.api.options import Engine, checked_engine
-from qconv.arithmetic.catalog import profile
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import Array
+from qconv.profiles import profile
 
 __all__ = ["new_ops"]
 

@@ -9,7 +9,6 @@ import numpy as np
 from qconv.arithmetic import elementwise
 from qconv.arithmetic.expr import broadcast_shape, equal, expect, fma, where
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rescale import FLOAT, Rescale
 from qconv.arithmetic.types import BOOL, every_value
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.frontend.onnx.call import MANY, MICROSOFT, Call, operator
@@ -89,7 +88,7 @@ def _integer(call: Call, a: Coded, b: Coded, target: Target) -> Step:
 
 
 def _mul(call: Call, a: Coded, b: Coded, target: Target) -> Step:
-    rule = replace(FLOAT, product=call.context.rules.mul, zero_point_first=True)
+    rule = replace(call.context.rules.mul_rescale, product=call.context.rules.mul)
     multiplier = rule.real_multipliers(a.scale, b.scale, target.scale)
     requantizer = Requantizer.of(rule, multiplier, target.zero_point, target.dtype)
     return Step(Map(mul, zero_points=(a.zero_point, b.zero_point), requantizer=requantizer), [a.codes, b.codes])
@@ -108,7 +107,7 @@ def _add(call: Call, a: Coded, b: Coded, target: Target) -> Step:
     shift = 22 - math.frexp(max(ratios))[1]
     factors = (round(math.ldexp(ratios[0], shift)), round(math.ldexp(ratios[1], shift)))
     if min(ratios) >= 2**-14 and max(ratios) < 256 and shift <= 31 and max(factors) < 2**22:
-        requantizer = Requantizer.of(Rescale(rounding="half-away"), 2.0**-shift, target.zero_point, target.dtype)
+        requantizer = Requantizer.of(call.context.rules.fixed_point_add, 2.0**-shift, target.zero_point, target.dtype)
         weighted = Map(weighted_add, zero_points=(a.zero_point, b.zero_point), factors=factors, requantizer=requantizer)
         return Step(weighted, [a.codes, b.codes])
     steps = call.map(

@@ -8,7 +8,6 @@ import numpy as np
 
 from qconv.arithmetic import elementwise
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rescale import FLOAT
 from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions.pooling import rescaled_sum
@@ -72,7 +71,7 @@ def _integer_average(call: Call, x: Coded, target: Target) -> Step:
     stated, window = _windows(call, shape)
     if stated.kernel == _image(call, shape) and not any(stated.before + stated.after):
         multiplier = x.scale / (target.scale * np.float32(window.taps))
-        requantizer = Requantizer.of(FLOAT, multiplier, target.zero_point, target.dtype)
+        requantizer = Requantizer.of(call.context.rules.global_average, multiplier, target.zero_point, target.dtype)
         axes = tuple(range(1, len(shape) - 1) if channels_last else range(2, len(shape)))
         return Step(rescaled_sum(axes, True, x.zero_point, requantizer), [x.codes])
     taps = window.taps if call.flag("count_include_pad") else None

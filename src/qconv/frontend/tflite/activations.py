@@ -8,7 +8,7 @@ from qconv.arithmetic import elementwise, fixed_point, functions
 from qconv.arithmetic.activation import activation_bounds
 from qconv.arithmetic.expr import expect
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rescale import DOUBLE, SHORT
+from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.rounding import shift_right
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT16, INT32, INT64, Array, type_range
 from qconv.errors import InvalidValueError
@@ -47,7 +47,7 @@ _SMOOTH_FUNCTIONS = {
 def _plain_function(step: Step) -> None:
     if step.node.kind == "ABS" and step.x.dtype in QUANTIZED_TYPES:
         ratio = quantization_of(step.x).scale / quantization_of(step.y).scale
-        finish_table(step, step.requantizer(DOUBLE, ratio).apply(np.abs(centered_values(step))))
+        finish_table(step, step.requantizer(step.rules.abs, ratio).apply(np.abs(centered_values(step))))
         return
     expect(step.x, (FLOAT32, INT32, INT64) if step.node.kind in ("ABS", "NEG") else (FLOAT32,))
     if step.node.kind == "SQRT" and not step.rules.exact_square_root:
@@ -78,7 +78,8 @@ def _fixed_point_rsqrt(step: Step) -> Array:
     multipliers, right = fixed_point.inverse_square_root(values)
     in_q20 = fixed_point.high_product(multipliers, 1 << (20 - right))
     real = 1 / float(np.sqrt(np.float32(quantization_of(step.x).scale)) * np.float32(quantization_of(step.y).scale))
-    return np.where(values > 0, step.requantizer(DOUBLE, real / 2**20).apply(in_q20), type_range(step.y.dtype)[1])
+    rescaled = step.requantizer(step.rules.rsqrt, real / 2**20).apply(in_q20)
+    return np.where(values > 0, rescaled, type_range(step.y.dtype)[1])
 
 
 @lowers("RELU", "RELU6", "RELU_N1_TO_1")
@@ -89,10 +90,12 @@ def _relu(step: Step) -> None:
         return
     x, y = quantization_of(step.x), quantization_of(step.y)
     if activation == "relu6" and not step.rules.relu6_rescales:
-        bounds = activation_bounds(activation, x.scale, x.zero_point, step.x.dtype, "half-away")
+        bounds = activation_bounds(activation, x.scale, x.zero_point, step.x.dtype, step.rules.relu6_bounds)
         finish_table(step, np.clip(all_values(step.x.dtype), *bounds))
     else:
-        finish_table(step, step.requantizer(DOUBLE, x.scale / y.scale, activation).apply(centered_values(step)))
+        finish_table(
+            step, step.requantizer(step.rules.relu, x.scale / y.scale, activation).apply(centered_values(step))
+        )
 
 
 @lowers("RELU_0_TO_1")
@@ -101,7 +104,7 @@ def _unit_relu(step: Step) -> None:
         step.finish(Map(elementwise.clamp, low=0, high=1), step.x)
         return
     x, y = quantization_of(step.x), quantization_of(step.y)
-    rescaled = step.requantizer(DOUBLE, x.scale / y.scale, "relu_n1_to_1").apply(centered_values(step))
+    rescaled = step.requantizer(step.rules.relu, x.scale / y.scale, "relu_n1_to_1").apply(centered_values(step))
     finish_table(step, np.maximum(rescaled, y.zero_point))
 
 
@@ -133,16 +136,16 @@ def _hard_swish(step: Step) -> None:
         return
     expect(step.x, BYTE_TYPES)
     fine, fine_scale = centered_values(step) << 7, np.float32(quantization_of(step.x).scale) / np.float32(128)
-    y = quantization_of(step.y)
-    output_factor, output_shift = _short_multiplier(fine_scale / np.float32(y.scale))
-    gate_factor, gate_shift = _short_multiplier(fine_scale / np.float32(3 / 32768))
+    y, rule = quantization_of(step.y), step.rules.hard_swish
+    output_factor, output_shift = _short_multiplier(rule, fine_scale / np.float32(y.scale))
+    gate_factor, gate_shift = _short_multiplier(rule, fine_scale / np.float32(3 / 32768))
     if output_shift > 0:
         raise InvalidValueError(f"scales: expected input / output below 128, got {scale_ratio(step)}")
     # The gate is x / 3 in Q0.15, saturated, then mapped from -1..1 to 0..1.
     gate = np.clip(fine << min(max(gate_shift - 1, 0), 16), *type_range(INT16))
-    gate = shift_right(gate * gate_factor, 15, "half-up")
+    gate = shift_right(gate * gate_factor, 15, rule.rounding)
     gate = np.clip(gate * 2, *type_range(INT16)) if gate_shift > 0 else _shift_int16(gate, -gate_shift)
-    product = shift_right(((gate + 2**15) >> 1) * shift_right(fine * output_factor, 15, "half-up"), 15, "truncate")
+    product = shift_right(((gate + 2**15) >> 1) * shift_right(fine * output_factor, 15, rule.rounding), 15, "truncate")
     finish_table(step, (_shift_int16(product, -output_shift) + y.zero_point).astype(INT16))
 
 
@@ -151,6 +154,6 @@ def _shift_int16(values: Array, shift: int) -> Array:
     return shift_right(values, shift, "half-away") if shift < 16 else np.where(values < 0, -1, 1)
 
 
-def _short_multiplier(real: np.float32) -> tuple[int, int]:
-    requantizer = Requantizer.of(SHORT, real, 0, INT16)
+def _short_multiplier(rule: Rescale, real: np.float32) -> tuple[int, int]:
+    requantizer = Requantizer.of(rule, real, 0, INT16)
     return int(requantizer.fixed_point()[1][0]), int(requantizer.shifts[0])

@@ -10,7 +10,7 @@ import numpy as np
 from qconv.arithmetic import elementwise
 from qconv.arithmetic.expr import expect
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rescale import DOUBLE, SINGLE, Rescale
+from qconv.arithmetic.rescale import EXACT, Rescale
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array, every_value, type_range
 from qconv.frontend.tflite.step import QUANTIZED_TYPES, UNSCALED, Step, lowers, quantization_of
 from qconv.graph.ops.map import Map
@@ -88,8 +88,8 @@ def _shifted_add(step: Step, subtracts: bool) -> Map:
     step.uses("broadcast shifts", step.x.size != step.input(1).size)
     if max(a, b) != y:
         step.fidelity = "borrowed"
-    first, second = (Requantizer.of(Rescale(rounding="half-away"), 2.0 ** (x - y), 0, INT32) for x in (a, b))
-    requantizer = step.requantizer(SINGLE, 1)
+    first, second = (Requantizer.of(step.rules.shifted_add, 2.0 ** (x - y), 0, INT32) for x in (a, b))
+    requantizer = step.requantizer(EXACT, 1)
     return Map(
         rescaled_add,
         zero_points=(0, 0),
@@ -105,7 +105,8 @@ def _with_vector_loop(step: Step, scalar: Map) -> Map:
     a, b = step.x, step.input(1)
     scalar.result(a, b)
     run, one_is_fixed = _innermost_run(a.shape, b.shape)
-    width, rule = (8, replace(DOUBLE, rounding="floor")) if one_is_fixed or a.dtype == UINT8 else (16, SINGLE)
+    loop = step.rules.other_vector_add if one_is_fixed or a.dtype == UINT8 else step.rules.signed_vector_add
+    width, rule = loop.vector_width, replace(loop, vector_width=1)
     if run < width or (a.dtype == INT16 and not a.size == b.size == run):
         return scalar
     first, second = (replace(rescale, rule=rule) for rescale in scalar.settings["rescales"])
@@ -145,7 +146,7 @@ def _weighted_add(step: Step, subtracts: bool) -> Map:
         weighted_add,
         zero_points=(a.zero_point, b.zero_point),
         factors=(int(first), int(second)),
-        requantizer=step.requantizer(SINGLE, 2.0**-shift),
+        requantizer=step.requantizer(step.rules.weighted_add, 2.0**-shift),
     )
 
 
@@ -173,8 +174,9 @@ def _squared_difference(step: Step) -> None:
         return
     (a, b, y), left_shift = _quantizations(step), 0 if step.x.dtype == INT16 else 7
     real = (2 * max(a.scale, b.scale)) ** 2 / (4**left_shift * y.scale)
-    difference = _rescaled_add(step, DOUBLE, subtracts=True).changed(left_shift=left_shift, requantizer=UNSCALED)
-    op = Map(squared_distance, requantizer=step.requantizer(DOUBLE, real), difference=difference)
+    rule = step.rules.squared_difference
+    difference = _rescaled_add(step, rule, subtracts=True).changed(left_shift=left_shift, requantizer=UNSCALED)
+    op = Map(squared_distance, requantizer=step.requantizer(rule, real), difference=difference)
     step.finish(op, step.x, step.input(1))
 
 
@@ -193,7 +195,7 @@ def _prelu(step: Step) -> None:
     op = Map(
         quantized_prelu,
         zero_points=(x.zero_point, alpha.zero_point),
-        above=step.requantizer(DOUBLE, x.scale / y.scale),
-        below=step.requantizer(DOUBLE, x.scale * alpha.scale / y.scale),
+        above=step.requantizer(step.rules.prelu, x.scale / y.scale),
+        below=step.requantizer(step.rules.prelu, x.scale * alpha.scale / y.scale),
     )
     step.finish(op, step.x, step.input(1))

@@ -1,7 +1,6 @@
 """Changes of type and of scale."""
 
 from qconv.arithmetic import elementwise
-from qconv.arithmetic.rescale import DOUBLE
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT32
 from qconv.errors import InvalidValueError
 from qconv.frontend.tflite.step import Step, body_and_tail, lowers, quantization_of
@@ -30,7 +29,8 @@ def _quantize(step: Step) -> None:
 
 def _requantize(step: Step) -> None:
     values, y = centered_values(step), quantization_of(step.y)
-    rule = step.rules.requantize if step.x.dtype in BYTE_TYPES and step.y.dtype in BYTE_TYPES else DOUBLE
+    on_bytes = step.x.dtype in BYTE_TYPES and step.y.dtype in BYTE_TYPES
+    rule = step.rules.requantize if on_bytes else step.rules.requantize_wide
     if rule is None:
         finish_table(step, times_q8(values, scale_ratio(step)) + y.zero_point)
         return

@@ -7,7 +7,7 @@ import numpy as np
 
 from qconv.arithmetic import elementwise
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rescale import DOUBLE, FLOAT, Rescale
+from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.types import BYTE_TYPES, INT32, INT64, type_range
 from qconv.frontend.compositions.pooling import rescaled_sum
 from qconv.frontend.tflite.reduction import plain_reduce, reduced_axes
@@ -29,7 +29,7 @@ def _mean(step: Step) -> None:
     x, y, rules, is_mean = quantization_of(step.x), quantization_of(step.y), step.rules, step.node.kind == "MEAN"
     axes, keeps = reduced_axes(step), bool(step.option("keep_dims"))
     count = max(math.prod(step.x.shape[axis] for axis in axes), 1)
-    requantizer = step.requantizer(DOUBLE, x.scale / y.scale)
+    requantizer = step.requantizer(rules.fixed_point_mean if is_mean else rules.fixed_point_sum, x.scale / y.scale)
     is_spatial = is_mean and keeps and axes == (1, 2) and len(step.x.shape) == 4 and step.x.dtype in BYTE_TYPES
     if rules.spatial_mean and is_spatial:
         step.finish(rescaled_sum(axes, keeps, 0, _spatial(step, rules.spatial_mean, count)), step.x)
@@ -37,11 +37,11 @@ def _mean(step: Step) -> None:
         step.finish(rescaled_sum(axes, keeps, x.zero_point, _divided(requantizer, count if is_mean else 1)), step.x)
     elif method == "float":
         factor = scale_ratio(step) * (np.float32(1) / np.float32(count if is_mean else 1))
-        offset = np.float32(y.zero_point) - np.float32(count * x.zero_point) * factor
-        _finish_in_floats(step, count, factor, offset, replace(FLOAT, zero_point_first=True))
+        offset = -np.float32(count * x.zero_point) * factor
+        _finish_in_floats(step, count, factor, offset, rules.float_sum)
     else:
         offset = np.float32(-x.zero_point) * scale_ratio(step) * np.float32(count)
-        _finish_in_floats(step, count, scale_ratio(step), offset, replace(FLOAT, rounding="half-away"))
+        _finish_in_floats(step, count, scale_ratio(step), offset, rules.float_half_away_sum)
 
 
 def _divided(requantizer: Requantizer, count: int) -> Requantizer:
@@ -65,8 +65,10 @@ def _spatial(step: Step, rule: Rescale, count: int) -> Requantizer:
 
 
 def _finish_in_floats(step: Step, count: int, factor: np.float32, offset: np.float32, rule: Rescale) -> None:
-    """round(raw sum * factor + offset) in float32. `rule` gives the ties, and whether `offset` has the zero point."""
-    late = 0 if rule.zero_point_first else quantization_of(step.y).zero_point
+    """round(raw sum * factor + offset) in float32. `rule` gives the ties, and when the zero point is added."""
+    late = quantization_of(step.y).zero_point
+    if rule.zero_point_first:
+        offset, late = offset + np.float32(late), 0
     finish = Map(
         rescale_in_floats, factor=factor, offset=offset, rounding=rule.rounding, zero_point=late, dtype=step.y.dtype
     )

@@ -78,7 +78,7 @@ def _on_output_scale(step: Step, x: Tensor) -> Tensor:
     part, y = quantization_of(x), quantization_of(step.y)
     ratio = np.float32(part.scale) * (np.float32(1) / np.float32(y.scale))
     steps = all_values(x.dtype).astype(np.float32) * ratio + np.float32(-part.zero_point) * ratio
-    table = saturate(round_float(steps, "half-away") + y.zero_point, x.dtype)
+    table = saturate(round_float(steps, step.rules.concatenation_rounding) + y.zero_point, x.dtype)
     return step.inner(Map(tabulated, table=table), x, quantization=y)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from qconv.arithmetic import fixed_point, functions
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rescale import DOUBLE, split_multipliers
+from qconv.arithmetic.rescale import Rescale, split_multipliers
 from qconv.arithmetic.rounding import shift_right
 from qconv.arithmetic.types import FLOAT32, INT8, INT16, INT32, INT64, Array, type_range
 from qconv.frontend.tflite.step import Step, lowers, quantization_of
@@ -33,17 +33,17 @@ def _sigmoid(step: Step) -> None:
     if step.x.dtype == INT16:
         finish_table(step, _int16_sigmoid(values, scale, is_tanh, step.rules.polynomial_int16_sigmoid))
     elif method == "fixed-point" and step.x.dtype == INT8:
-        finish_table(step, _fixed_point_sigmoid(values, scale, is_tanh))
+        finish_table(step, _fixed_point_sigmoid(step.rules.sigmoid_input, values, scale, is_tanh))
     elif is_tanh or method == "float64":
         finish_quantized(step, run_op(op, real_values(step)))
     else:
         finish_quantized(step, 1 / (1 + functions.exp(-real_values(step))))
 
 
-def _fixed_point_sigmoid(values: Array, scale: float, is_tanh: bool) -> Array:
+def _fixed_point_sigmoid(rule: Rescale, values: Array, scale: float, is_tanh: bool) -> Array:
     """The output's scale is taken to be the standard one, whatever the file says."""
     radius = fixed_point.input_radius(4, int(split_multipliers(scale * 2.0**27)[1]))
-    a = Requantizer.of(DOUBLE, scale * 2.0**27, 0, INT32).apply(values).astype(INT64)
+    a = Requantizer.of(rule, scale * 2.0**27, 0, INT32).apply(values).astype(INT64)
     if is_tanh:
         inside = shift_right(fixed_point.tanh(a, 4), 24, "half-away")
     else:

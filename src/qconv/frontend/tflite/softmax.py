@@ -9,7 +9,6 @@ import numpy as np
 from qconv.arithmetic import fixed_point, functions
 from qconv.arithmetic.expr import saturate
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rescale import DOUBLE
 from qconv.arithmetic.rounding import round_float
 from qconv.arithmetic.types import FLOAT32, INT16, INT32, INT32_MAX, INT64, Array, type_range
 from qconv.errors import InvalidValueError
@@ -30,14 +29,14 @@ def _softmax(step: Step) -> None:
         return
     scale, y, dtype = quantization_of(step.x).scale, quantization_of(step.y), step.y.dtype
     if step.x.dtype == INT16:
-        last = softmax.in_16_bits(*_along_rows(step), *_int16_softmax(scale * beta, step.rules.int16_softmax_tables))
+        last = softmax.in_16_bits(*_along_rows(step), *_int16_softmax(step, scale * beta))
     elif step.rules.softmax == "float":
         last = softmax.by_reciprocal(
             *_along_rows(step), _float_exponentials(np.float32(scale) * np.float32(beta)), y, dtype
         )
     else:
         last = softmax.in_fixed_point(
-            *_along_rows(step), _fixed_point_exponentials(_fixed_point_exponents(scale * beta)), dtype
+            *_along_rows(step), _fixed_point_exponentials(_fixed_point_exponents(step, scale * beta)), dtype
         )
     step.finish(*last)
 
@@ -54,7 +53,7 @@ def _log_softmax(step: Step) -> None:
     if step.rules.softmax == "float":
         last = softmax.log_in_float(*_along_rows(step), _float_exponentials(np.float32(scale)), scale, y)
     else:
-        exponents = _fixed_point_exponents(scale)
+        exponents = _fixed_point_exponents(step, scale)
         last = softmax.log_in_fixed_point(*_along_rows(step), _fixed_point_exponentials(exponents), exponents)
     step.finish(*last)
 
@@ -67,9 +66,9 @@ def _float_exponentials(scale: np.float32) -> Array:
     return functions.exp(-scale * np.arange(256, dtype=np.float32))
 
 
-def _fixed_point_exponents(scale: float) -> Array:
+def _fixed_point_exponents(step: Step, scale: float) -> Array:
     """Minus each distance in Q5, or `_TOO_FAR` where the runtimes leave it out."""
-    to_q5 = Requantizer.of(DOUBLE, min(scale * 2.0**26, INT32_MAX), 0, INT32)
+    to_q5 = Requantizer.of(step.rules.softmax_input, min(scale * 2.0**26, INT32_MAX), 0, INT32)
     distances = np.arange(256)
     inside = distances <= fixed_point.input_radius(5, int(to_q5.shifts[0]))
     return np.where(inside, to_q5.apply(-distances * inside).astype(INT64), _TOO_FAR)
@@ -79,9 +78,11 @@ def _fixed_point_exponentials(exponents: Array) -> Array:
     return np.where(exponents == _TOO_FAR, 0, fixed_point.exp_of_negative(exponents, 5)).astype(INT32)
 
 
-def _int16_softmax(scale: float, precision: str) -> tuple[Array, Array]:
-    exponentials, reciprocals = _int16_tables(precision)
-    scaled = Requantizer.of(DOUBLE, scale / (10 / 65535), 0, INT32).apply(-np.arange(65536)).astype(INT64)
+def _int16_softmax(step: Step, scale: float) -> tuple[Array, Array]:
+    exponentials, reciprocals = _int16_tables(step.rules.int16_softmax_tables)
+    scaled = (
+        Requantizer.of(step.rules.softmax_input, scale / (10 / 65535), 0, INT32).apply(-np.arange(65536)).astype(INT64)
+    )
     return exponentials[np.clip(scaled + 65535, 0, 65535)], reciprocals
 
 

@@ -10,7 +10,7 @@ from qconv.arithmetic.activation import ACTIVATIONS, activation_bounds
 from qconv.arithmetic.expr import expect
 from qconv.arithmetic.profile import Fidelity, Profile
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rescale import SINGLE, Rescale
+from qconv.arithmetic.rescale import EXACT, Rescale
 from qconv.arithmetic.tflite_rules import TfliteRules
 from qconv.arithmetic.types import BYTE_TYPES, INT16, INT32, INT64, Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError, UnsupportedError
@@ -23,7 +23,7 @@ from qconv.graph.tensor import Quantization, Tensor
 from qconv.graph.window import Window
 
 QUANTIZED_TYPES = (*BYTE_TYPES, INT16)
-UNSCALED = Requantizer.of(SINGLE, 1, 0, INT32)
+UNSCALED = Requantizer.of(EXACT, 1, 0, INT32)
 """Leaves int32 values as they are."""
 _DATA_INPUTS = {"FILL": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2}
 
@@ -183,7 +183,7 @@ class Step:
 
     def uses(self, feature: str, condition: object = True) -> None:
         """Note a feature of this node that some runtimes lack."""
-        if condition and f"{self.node.kind} {feature}" in self.rules.lacks:
+        if condition and self.rules.lacks_feature(self.node.kind, feature):
             self.fidelity = "borrowed"
 
     def _fidelity(self) -> Fidelity | None:
