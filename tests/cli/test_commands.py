@@ -116,6 +116,10 @@ def test_profiles_lists_every_name_and_rule():
     assert max(map(len, text_of("profiles").splitlines())) <= 80
     assert "clip at 16 bits" in text_of("profiles", "onnxruntime-avx2")
     assert "expected one of" in error_of("profiles", "nothing")
+    shown = " ".join(text_of("profiles", "litert-builtin").split())
+    for row in ("ADD vector_loops yes", "MUL lacks beyond 16 bits", "MEAN method fixed-point", "SOFTMAX method float"):
+        assert row in shown
+    assert json_of("profiles", "onnxruntime-arm")["profiles"][0]["operators"]["onnx.Add.method"] == "fixed-point"
 
 
 def test_hostile_names_stay_text(tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 from qconv.api.feeds import Inputs, fit
 from qconv.api.options import Engine, checked_engine, thread_count
 from qconv.api.session import Session
+from qconv.api.stored_model import flattened, unflattened
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import Array, DType
 from qconv.errors import FileError, InvalidTypeError, QConvError
@@ -15,12 +16,14 @@ from qconv.formats import ModelFile, take_snapshot
 from qconv.graph.limits import Limits
 from qconv.graph.source import SourceTensor
 from qconv.profiles import profile
+from qconv.stored import State, Stored, public
 
 _DEFAULT_PROFILES = {"onnx": "onnxruntime", "tflite": "tflite-micro", "circle": "onert-micro"}
 
 
+@public
 @dataclass(frozen=True)
-class TensorInfo:
+class TensorInfo(Stored):
     """An input or output as the file declares it. `scale` and `zero_point` are None unless it is quantized."""
 
     name: str
@@ -30,7 +33,8 @@ class TensorInfo:
     zero_point: int | None
 
 
-class Model:
+@public
+class Model(Stored):
     """A loaded model. It can be shared between threads and pickled. Make one with `qconv.load`."""
 
     def __init__(self, session: Session) -> None:
@@ -57,6 +61,18 @@ class Model:
     def _compute(self, x: Inputs, engine: Engine | None, traced: bool) -> dict[str, Array]:
         session = self._session
         return session.run(fit(session.edges, x), session.engine if engine is None else checked_engine(engine), traced)
+
+    def _state(self) -> State:
+        attributes = dict(vars(self))
+        session = attributes.pop("_session")
+        settings = {name: getattr(session, name) for name in ("profile", "threads", "engine", "limits")}
+        return {"origin": flattened(session.origin), "settings": settings, "attributes": attributes}
+
+    def _restore(self, state: State, version: int) -> None:
+        if version:
+            origin = unflattened(state["origin"], state["settings"]["limits"])
+            state = state["attributes"] | {"_session": Session(origin, **state["settings"])}
+        vars(self).update(state)
 
 
 def load(

@@ -21,13 +21,16 @@ from qconv.graph.ops.conv import Conv
 from qconv.graph.tensor import Quantization, Shape
 from qconv.graph.window import Window
 from qconv.profiles import profile
+from qconv.stored import State, Stored, public
 
 Sizes: TypeAlias = Sequence[int] | None
 Layout: TypeAlias = Literal["NCHW", "NHWC"]
+_STORED_FIELDS = ("weights", "weight_zero_points", "bias", "input_zero_point", "groups", "channels_last")
 
 
+@public
 @dataclass(frozen=True)
-class LayerInfo:
+class LayerInfo(Stored):
     """What a layer would do with an input of some shape."""
 
     shape: Shape
@@ -52,7 +55,7 @@ class Options(TypedDict, total=False):
     engine: Engine
 
 
-class _PreparedConv:
+class _PreparedConv(Stored):
     def __init__(
         self,
         w: Array,
@@ -120,8 +123,15 @@ class _PreparedConv:
         assert isinstance(op, Conv)
         return LayerInfo(y.shape, y.dtype, scratch_bytes(graph, self._threads), op.macs(sizes))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_runs": Recent()}
+    def _state(self) -> State:
+        return _flattened(vars(self))
+
+    def _restore(self, state: State, version: int) -> None:
+        vars(self).update(state := state if version else _flattened(state))
+        self._runs = Recent()
+        self._template = Conv(**state["_template"], window=Window(**vars(self).pop("_window")), requantizer=None)
+        if "_output" in state:
+            self._output = Quantization(**state["_output"])
 
     def _prepare(self, shape: Shape, dtype: DType) -> Callable[[Sequence[Array]], list[Array]]:
         executable = prepare_node(self._graph(shape, dtype), self._engine, self._threads)
@@ -140,6 +150,16 @@ class _PreparedConv:
         return integer_conv(self._profile, op, input_dtype)
 
 
+def _flattened(attributes: State) -> State:
+    """A layer's attributes as plain data. Machine code stays behind: the next CPU may differ."""
+    state, template = attributes.copy(), attributes["_template"]
+    del state["_runs"]
+    if "_output" in state:
+        state["_output"] = vars(state["_output"])
+    fields = {name: getattr(template, name) for name in _STORED_FIELDS}
+    return state | {"_template": fields, "_window": vars(template.window)}
+
+
 def _types_that_hold(name: str, zero_point: Any, candidates: tuple[DType, ...]) -> tuple[DType, ...]:
     """The types that a zero point leaves open for its tensor, uint8 first."""
     if (stated := arguments.stated_dtype(zero_point)) is not None:
@@ -153,10 +173,12 @@ def _types_that_hold(name: str, zero_point: Any, candidates: tuple[DType, ...]) 
     return fitting
 
 
+@public
 class ConvInteger(_PreparedConv):
     """ONNX ConvInteger, prepared once and called often: `ConvInteger(w, ...)(x)` gives the int32 sums."""
 
 
+@public
 class QLinearConv(_PreparedConv):
     """ONNX QLinearConv, prepared once and called often. It takes what `qlinear_conv` takes, less `x`."""
 

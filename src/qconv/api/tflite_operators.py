@@ -20,12 +20,14 @@ from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.frontend.conv import LayerKind, integer_conv, rescale_rule
 from qconv.graph.ops.conv import Conv
 from qconv.graph.window import Window
+from qconv.stored import Stored, public
 
 _ACTIVATION_TYPES = (*BYTE_TYPES, INT16)
 
 
+@public
 @dataclass(frozen=True, eq=False)
-class ConvParams:
+class ConvParams(Stored):
     """A layer's integer parameters. The input and filter offsets are negated zero points; a positive shift is left.
 
     `multipliers` and `shifts` are read-only int32 vectors with one entry for each filter scale, or None under a

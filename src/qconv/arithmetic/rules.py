@@ -1,4 +1,4 @@
-"""What the records of a profile share: their fields' annotations are their schema."""
+"""What limits and the records of a profile share: their fields' annotations are their schema."""
 
 from dataclasses import MISSING, Field, field, fields
 from typing import Any, ClassVar, Literal, TypeAlias, get_args, get_origin

@@ -1,25 +1,22 @@
 """Size limits, checked before anything is allocated."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
+from qconv.arithmetic.rules import Rules
 from qconv.errors import InvalidValueError, LimitError
+from qconv.stored import public
 
 
+@public
 @dataclass(frozen=True, kw_only=True)
-class Limits:
+class Limits(Rules):
     """The most that a model may ask for."""
 
     tensor_bytes: int = 2**31
     rank: int = 8
     nodes: int = 100_000
     arena_bytes: int = 2**32
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if not isinstance(value, int) or value < 1:
-                raise InvalidValueError(f"{field.name}: expected a positive integer, got {value!r}")
 
     def check(self, limit: str, found: int, what: str) -> None:
         if found > (allowed := getattr(self, limit)):

@@ -1,0 +1,29 @@
+"""What a pickled model keeps of its origin, as plain data. Machine code stays behind: the next CPU may differ."""
+
+from qconv.formats.external import ExternalData
+from qconv.formats.snapshot import Snapshot
+from qconv.graph.limits import Limits
+from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
+from qconv.graph.tensor import Quantization
+from qconv.stored import State
+
+
+def flattened(origin: Snapshot | SourceGraph) -> State:
+    """The file, or else its graph, which is all that a pickle of format 0 brought."""
+    if isinstance(origin, Snapshot):
+        return {"content": origin.content, "external": origin.external.pieces}
+    tensors = [vars(x) | {"quantization": x.quantization and vars(x.quantization)} for x in origin.tensors.values()]
+    return vars(origin) | {"tensors": tensors, "nodes": list(map(vars, origin.nodes))}
+
+
+def unflattened(state: State, limits: Limits) -> Snapshot | SourceGraph:
+    if "content" in state:
+        external = ExternalData(None)
+        external.pieces.update(state["external"])
+        return Snapshot(state["content"], external, limits)
+    tensors = {
+        x["name"]: SourceTensor(**x | {"quantization": x["quantization"] and Quantization(**x["quantization"])})
+        for x in state["tensors"]
+    }
+    parts: State = {"tensors": tensors, "nodes": tuple(SourceNode(**node) for node in state["nodes"])}
+    return SourceGraph(**state | parts)
