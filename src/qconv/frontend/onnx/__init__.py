@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from qconv.errors import InvalidTypeError, UnsupportedError
 from qconv.frontend.builder import Builder
 from qconv.frontend.onnx import (  # noqa: F401
     activations,
@@ -23,10 +23,10 @@ from qconv.frontend.onnx import (  # noqa: F401
     resize,
     shapes,
 )
-from qconv.frontend.onnx.call import MANY, REGISTRY, Call
-from qconv.frontend.onnx.context import Context, Step
 from qconv.frontend.onnx.layout import track_layout
+from qconv.frontend.onnx.node import REGISTRY, OnnxNode
 from qconv.frontend.onnx.rewrites import rewritten
+from qconv.frontend.onnx.tensors import Pending, Tensors
 from qconv.graph.source import SourceGraph, SourceNode
 
 OPERATORS = tuple(sorted([*REGISTRY, "Constant"]))
@@ -44,7 +44,7 @@ def check_supported(source: SourceGraph) -> None:
         places = (f"{reason} at {', '.join(map(repr, names))}" for reason, names in refused.items())
         raise UnsupportedError(f"unsupported operators: {'; '.join(places)}")
     for node in source.nodes:
-        _check_counts(node)
+        REGISTRY[node.kind].check_counts(node)
     narrow = any(tensor.dtype.kind in "iu" and tensor.dtype.itemsize <= 2 for tensor in source.tensors.values())
     if not narrow and not any("Quantize" in node.kind for node in source.nodes):
         raise UnsupportedError("this model is not quantized: it has no 8- or 16-bit tensor")
@@ -58,39 +58,30 @@ def _refusal(node: SourceNode) -> str | None:
     return kind + (" (control flow)" if kind in _CONTROL_FLOW else " (custom operator)" if "." in kind else "")
 
 
-def _check_counts(node: SourceNode) -> None:
-    known, where = REGISTRY[node.kind], f"{node.kind} node {node.name!r}"
-    if not known.required <= len(node.inputs) <= known.most:
-        most = "" if known.most == known.required else " or more" if known.most == MANY else f" to {known.most}"
-        raise InvalidValueError(f"{where}: expected {known.required}{most} input(s), found {len(node.inputs)}")
-    if not any(node.outputs):
-        raise InvalidValueError(f"{where}: expected an output, found none")
-
-
 def lower_nodes(source: SourceGraph, builder: Builder) -> None:
     # Scales come from the file, so the arithmetic on them may overflow as the runtime's does.
     with np.errstate(all="ignore"):
         if builder.profile.onnx.optimizes:
             source = rewritten(source)
-        context = Context(source, builder)
+        tensors = Tensors(source, builder)
         for node in source.nodes:
-            _lower_node(context, node)
+            _lower_node(tensors, node)
         for name in source.outputs:
-            declared, found = source.tensors[name], context.tensor(name)
+            declared, found = source.tensors[name], tensors.tensor(name)
             if declared.shape is not None and declared.dtype != found.dtype:
                 raise InvalidTypeError(f"output {name!r} is declared as {declared.dtype} but computed as {found.dtype}")
 
 
-def _lower_node(context: Context, node: SourceNode) -> None:
-    context.node = node
-    with context.builder.at(node):
-        result = REGISTRY[node.kind].lower(Call(context, node))
+def _lower_node(tensors: Tensors, node: SourceNode) -> None:
+    tensors.node = node
+    with tensors.builder.at(node):
+        result = REGISTRY[node.kind].lower(OnnxNode(node, tensors))
         values = result if isinstance(result, list) else [result]
-        if extra := [name for name in node.outputs[len(values) :] if name and context.readers(name)]:
+        if extra := [name for name in node.outputs[len(values) :] if name and tensors.readers(name)]:
             raise UnsupportedError(f"expected {len(values)} output(s) in use, found also {extra}")
     for name, value in zip(node.outputs, values, strict=False):
         if name:
-            origin = value.origin if isinstance(value, Step) else None
-            with context.builder.at(origin or node):
-                context.define(replace(value, origin=None) if isinstance(value, Step) else value, name)
-    track_layout(context, node)
+            origin = value.origin if isinstance(value, Pending) else None
+            with tensors.builder.at(origin or node):
+                tensors.define(replace(value, origin=None) if isinstance(value, Pending) else value, name)
+    track_layout(tensors, node)

@@ -11,8 +11,9 @@ from qconv.arithmetic.expr import broadcast_shape, equal, expect, fma, where
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.types import BOOL, every_value
 from qconv.errors import InvalidTypeError, InvalidValueError
-from qconv.frontend.onnx.call import MANY, MICROSOFT, Call, operator
-from qconv.frontend.onnx.context import Coded, Step, Target, Value
+from qconv.frontend.node import MANY
+from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers
+from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending, Quantized
 from qconv.graph.ops.map import Map
 from qconv.graph.quantized import float_add, mul, tabulated, weighted_add
 from qconv.graph.tensor import Quantization, Tensor
@@ -36,46 +37,48 @@ _COMPARISONS = {
 }
 
 
-def _numbers(call: Call) -> list[Tensor]:
-    inputs = call.inputs()
+def _numbers(node: OnnxNode) -> list[Tensor]:
+    inputs = node.inputs()
     if booleans := [x.name for x in inputs if x.dtype == BOOL]:
         raise InvalidTypeError(f"{booleans[0]!r}: expected numbers, got bool")
     return inputs
 
 
-@operator(*_ARITHMETIC, inputs=2)
-def _arithmetic(call: Call) -> Value:
-    if call.kind == "Add" and (operands := _gemm_operands(call)):
-        return call.instead("Gemm", operands)
-    step = call.map(_ARITHMETIC[call.kind], *_numbers(call))
-    a, b = call.coded(0), call.coded(1)
-    if a and b and call.kind in ("Add", "Mul"):
-        return replace(step, shortcut=call.context.fusion([a, b], lambda target: _integer(call, a, b, target)))
+@lowers(*_ARITHMETIC, inputs=2)
+def _arithmetic(node: OnnxNode) -> Outcome:
+    if node.kind == "Add" and (operands := _gemm_operands(node)):
+        return node.instead("Gemm", operands)
+    step = node.map(_ARITHMETIC[node.kind], *_numbers(node))
+    a, b = node.quantized(0), node.quantized(1)
+    if a and b and node.kind in ("Add", "Mul"):
+        return replace(step, shortcut=node.tensors.fusion([a, b], lambda encoding: _integer(node, a, b, encoding)))
     return step
 
 
-def _gemm_operands(call: Call) -> tuple[str, ...] | None:
+def _gemm_operands(node: OnnxNode) -> tuple[str, ...] | None:
     """The runtime joins a product of two matrices and the bias that follows it."""
-    context = call.context
-    for product, bias in (call.node.inputs, call.node.inputs[::-1]) if context.rules.optimizes else ():
-        writer = context.writer(product)
-        if writer and writer.kind == "MatMul" and len(context.readers(product)) == 1 and bias not in ("", product):
-            shape = context.tensor(product).shape
+    tensors = node.tensors
+    for product, bias in (node.origin.inputs, node.origin.inputs[::-1]) if tensors.rules.optimizes else ():
+        writer = tensors.writer(product)
+        if writer and writer.kind == "MatMul" and len(tensors.readers(product)) == 1 and bias not in ("", product):
+            shape = tensors.tensor(product).shape
             suited = (shape, shape[1:], (1, *shape[1:])) if len(shape) == 2 else (shape[-1:],)
-            if len(shape) >= len(context.shape(writer.inputs[1])) == 2 and context.shape(bias) in suited:
+            if len(shape) >= len(tensors.shape(writer.inputs[1])) == 2 and tensors.shape(bias) in suited:
                 return (*writer.inputs, bias)
     return None
 
 
-@operator(MICROSOFT + "QLinearAdd", MICROSOFT + "QLinearMul", inputs=(7, 8))
-def _qlinear(call: Call) -> Value:
-    a, b = call.operand(0), call.operand(3)
-    return replace(_integer(call, a, b, call.target(6, a.codes.dtype)), fidelity=call.microsoft_fidelity)
+@lowers(MICROSOFT + "QLinearAdd", MICROSOFT + "QLinearMul", inputs=(7, 8), constants=(1, 2, 4, 5, 6, 7))
+def _qlinear(node: OnnxNode) -> Outcome:
+    a, b = node.operand(0), node.operand(3)
+    return replace(_integer(node, a, b, node.encoding(6, a.codes.dtype)), fidelity=node.microsoft_fidelity)
 
 
-def _integer(call: Call, a: Coded, b: Coded, target: Target) -> Step:
+def _integer(node: OnnxNode, a: Quantized, b: Quantized, encoding: Encoding) -> Pending:
     expect(b.codes, (a.codes.dtype,))
-    step = replace((_add if call.kind.endswith("Add") else _mul)(call, a, b, target), quantization=target.quantization)
+    step = replace(
+        (_add if node.kind.endswith("Add") else _mul)(node, a, b, encoding), quantization=encoding.quantization
+    )
     varying = [x for x in step.inputs if x.data is None or x.size != 1]
     if (
         len(step.inputs) == 2
@@ -87,96 +90,96 @@ def _integer(call: Call, a: Coded, b: Coded, target: Target) -> Step:
     return step
 
 
-def _mul(call: Call, a: Coded, b: Coded, target: Target) -> Step:
-    rule = replace(call.context.rules.mul_rescale, product=call.context.rules.mul)
-    multiplier = rule.real_multipliers(a.scale, b.scale, target.scale)
-    requantizer = Requantizer.of(rule, multiplier, target.zero_point, target.dtype)
-    return Step(Map(mul, zero_points=(a.zero_point, b.zero_point), requantizer=requantizer), [a.codes, b.codes])
+def _mul(node: OnnxNode, a: Quantized, b: Quantized, encoding: Encoding) -> Pending:
+    rule = replace(node.rules.mul_rescale, product=node.rules.mul)
+    multiplier = rule.real_multipliers(a.scale, b.scale, encoding.scale)
+    requantizer = Requantizer.of(rule, multiplier, encoding.zero_point, encoding.dtype)
+    return Pending(Map(mul, zero_points=(a.zero_point, b.zero_point), requantizer=requantizer), [a.codes, b.codes])
 
 
-def _add(call: Call, a: Coded, b: Coded, target: Target) -> Step:
-    if _is_scalar_in_inner_loop(call, a.codes, b.codes):
+def _add(node: OnnxNode, a: Quantized, b: Quantized, encoding: Encoding) -> Pending:
+    if _is_scalar_in_inner_loop(node, a.codes, b.codes):
         a, b = b, a
-    ratios = (a.scale / target.scale, b.scale / target.scale)
+    ratios = (a.scale / encoding.scale, b.scale / encoding.scale)
     if not np.isfinite(ratios).all():
         raise InvalidValueError(f"scales: expected finite ratios to the output scale, got {list(map(float, ratios))}")
-    if call.context.rules.add == "float":
-        offset = target.zero_point - fma(ratios[0], a.zero_point, ratios[1] * b.zero_point)
-        op = Map(float_add, ratios=(float(ratios[0]), float(ratios[1])), offset=float(offset), dtype=target.dtype)
-        return Step(op, [a.codes, b.codes])
+    if node.rules.add == "float":
+        offset = encoding.zero_point - fma(ratios[0], a.zero_point, ratios[1] * b.zero_point)
+        op = Map(float_add, ratios=(float(ratios[0]), float(ratios[1])), offset=float(offset), dtype=encoding.dtype)
+        return Pending(op, [a.codes, b.codes])
     shift = 22 - math.frexp(max(ratios))[1]
     factors = (round(math.ldexp(ratios[0], shift)), round(math.ldexp(ratios[1], shift)))
     if min(ratios) >= 2**-14 and max(ratios) < 256 and shift <= 31 and max(factors) < 2**22:
-        requantizer = Requantizer.of(call.context.rules.fixed_point_add, 2.0**-shift, target.zero_point, target.dtype)
+        requantizer = Requantizer.of(node.rules.fixed_point_add, 2.0**-shift, encoding.zero_point, encoding.dtype)
         weighted = Map(weighted_add, zero_points=(a.zero_point, b.zero_point), factors=factors, requantizer=requantizer)
-        return Step(weighted, [a.codes, b.codes])
-    steps = call.map(
+        return Pending(weighted, [a.codes, b.codes])
+    steps = node.map(
         elementwise.add,
-        call.map(elementwise.divide, call.map(elementwise.add, a, b), float(target.scale)),
-        target.zero_point,
+        node.map(elementwise.divide, node.map(elementwise.add, a, b), float(encoding.scale)),
+        encoding.zero_point,
     )
-    return call.apply(Target(Quantization.of(1), target.dtype).quantize, steps)
+    return node.apply(Encoding(Quantization.of(1), encoding.dtype).quantize, steps)
 
 
-def _is_scalar_in_inner_loop(call: Call, a: Tensor, b: Tensor) -> bool:
+def _is_scalar_in_inner_loop(node: OnnxNode, a: Tensor, b: Tensor) -> bool:
     """Whether `a` is broadcast along the innermost axis that has more than one index in the runtime's layout."""
     rank = len(broadcast_shape(a.shape, b.shape))
     sizes = list(zip(*((1,) * (rank - len(x.shape)) + x.shape for x in (a, b)), strict=True))
-    if rank > 2 and not call.context.channels_last.isdisjoint(call.node.inputs):
+    if rank > 2 and not node.tensors.channels_last.isdisjoint(node.origin.inputs):
         sizes.append(sizes.pop(1))
     return next((first == 1 for first, second in reversed(sizes) if max(first, second) > 1), True)
 
 
-@operator(*_VARIADIC, inputs=(1, MANY))
-def _variadic(call: Call) -> Value:
-    inputs: list[Value] = list(_numbers(call))
-    return reduce(lambda total, x: call.map(_VARIADIC[call.kind], total, x), inputs)
+@lowers(*_VARIADIC, inputs=(1, MANY))
+def _variadic(node: OnnxNode) -> Outcome:
+    inputs: list[Outcome] = list(_numbers(node))
+    return reduce(lambda total, x: node.map(_VARIADIC[node.kind], total, x), inputs)
 
 
-@operator("Mean", inputs=(1, MANY))
-def _mean(call: Call) -> Value:
-    call.real()
-    return call.map(elementwise.multiply, call.instead("Sum", call.node.inputs), 1 / len(call.node.inputs))
+@lowers("Mean", inputs=(1, MANY))
+def _mean(node: OnnxNode) -> Outcome:
+    node.real()
+    return node.map(elementwise.multiply, node.instead("Sum", node.origin.inputs), 1 / len(node.origin.inputs))
 
 
-@operator("Pow", inputs=2)
-def _pow(call: Call) -> Value:
-    base, exponent = _numbers(call)
+@lowers("Pow", inputs=2)
+def _pow(node: OnnxNode) -> Outcome:
+    base, exponent = _numbers(node)
     if exponent.data is not None and not exponent.shape and (formula := _SMALL_POWERS.get(exponent.data.item())):
-        return call.map(formula, base, fidelity="inexact")
-    return call.map(
-        elementwise.power, base, Step(Map(elementwise.convert, dtype=base.dtype), [exponent]), fidelity="inexact"
+        return node.map(formula, base, fidelity="inexact")
+    return node.map(
+        elementwise.power, base, Pending(Map(elementwise.convert, dtype=base.dtype), [exponent]), fidelity="inexact"
     )
 
 
-@operator("Mod", inputs=2)
-def _mod(call: Call) -> Value:
-    return call.map(elementwise.fmod if call.flag("fmod") else elementwise.remainder, *_numbers(call))
+@lowers("Mod", inputs=2)
+def _mod(node: OnnxNode) -> Outcome:
+    return node.map(elementwise.fmod if node.flag("fmod") else elementwise.remainder, *_numbers(node))
 
 
-@operator(*_LOGIC, inputs=2)
-def _logic(call: Call) -> Value:
-    return call.map(_LOGIC[call.kind], *call.inputs())
+@lowers(*_LOGIC, inputs=2)
+def _logic(node: OnnxNode) -> Outcome:
+    return node.map(_LOGIC[node.kind], *node.inputs())
 
 
-@operator("Not")
-def _not(call: Call) -> Value:
-    return call.map(elementwise.logical_not, call.input())
+@lowers("Not")
+def _not(node: OnnxNode) -> Outcome:
+    return node.map(elementwise.logical_not, node.input())
 
 
-@operator(*_COMPARISONS, inputs=2)
-def _compare(call: Call) -> Value:
-    return Step(Map(_COMPARISONS[call.kind]), call.inputs())
+@lowers(*_COMPARISONS, inputs=2)
+def _compare(node: OnnxNode) -> Outcome:
+    return Pending(Map(_COMPARISONS[node.kind]), node.inputs())
 
 
-@operator("Where", inputs=3)
-def _where(call: Call) -> Value:
-    return Step(Map(where), call.inputs())
+@lowers("Where", inputs=3)
+def _where(node: OnnxNode) -> Outcome:
+    return Pending(Map(where), node.inputs())
 
 
-@operator(MICROSOFT + "QLinearWhere", inputs=9)
-def _qlinear_where(call: Call) -> Value:
-    a, b = call.operand(1), call.operand(4)
-    target = call.target(7, a.codes.dtype)
-    sides = [call.context.quantized(call.emit(x), target, grouped=False) for x in (a, b)]
-    return Step(Map(where), [call.input(0), *sides], call.microsoft_fidelity, target.quantization)
+@lowers(MICROSOFT + "QLinearWhere", inputs=9, constants=(2, 3, 5, 6, 7, 8))
+def _qlinear_where(node: OnnxNode) -> Outcome:
+    a, b = node.operand(1), node.operand(4)
+    encoding = node.encoding(7, a.codes.dtype)
+    sides = [node.tensors.quantized(node.emit(x), encoding, grouped=False) for x in (a, b)]
+    return Pending(Map(where), [node.input(0), *sides], node.microsoft_fidelity, encoding.quantization)

@@ -12,9 +12,9 @@ from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions.indexing import along
 from qconv.frontend.onnx import floats, layers
-from qconv.frontend.onnx.call import MICROSOFT, Call, operator
-from qconv.frontend.onnx.context import Coded, Step, Target, Value
+from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers
 from qconv.frontend.onnx.quantization import scaled_sums
+from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending, Quantized
 from qconv.frontend.onnx.windows import sliding_window, transposed_window
 from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.conv import Conv, TransposedConv
@@ -45,10 +45,10 @@ class _Geometry:
         shared = self.transposed and values.size * self.groups == self.channels
         return np.tile(values, self.groups) if shared else values
 
-    def conv(self, call: Call, w: Tensor, zero_points: ArrayLike, bias: ArrayLike = 0) -> Conv:
+    def conv(self, node: OnnxNode, w: Tensor, zero_points: ArrayLike, bias: ArrayLike = 0) -> Conv:
         zero_points = self.for_each_channel(np.asarray(zero_points))
         return (TransposedConv if self.transposed else Conv)(
-            weights=self.arranged(call.context.builder.value(w)),
+            weights=self.arranged(node.builder.value(w)),
             weight_zero_points=layers.per_channel("weight zero points", zero_points, self.channels),
             bias=layers.per_channel("bias", bias, self.channels),
             input_zero_point=0,
@@ -59,102 +59,99 @@ class _Geometry:
         )
 
 
-def _geometry(call: Call, x: Tensor, w: Tensor) -> _Geometry:
+def _geometry(node: OnnxNode, x: Tensor, w: Tensor) -> _Geometry:
     if not 3 <= len(w.shape) <= 5 or not w.size:
         raise InvalidValueError(f"{w.name!r}: expected weights of rank 3 to 5 with no empty axis, got shape {w.shape}")
-    groups, transposed = call.attribute("group", int, 1), call.kind == "ConvTranspose"
+    groups, transposed = node.attribute("group", int, 1), node.kind == "ConvTranspose"
     if groups < 1 or w.shape[0] % groups:
         raise InvalidValueError(f"group: expected a divisor of {w.shape[0]}, got {groups}")
-    channels_last = call.kind == "QLinearConv" and call.flag("channels_last")
+    channels_last = node.kind == "QLinearConv" and node.flag("channels_last")
     _, image, _ = split_layout(x.shape, len(w.shape) - 2, channels_last)
-    window = (transposed_window if transposed else sliding_window)(call, w.shape[2:], image)
+    window = (transposed_window if transposed else sliding_window)(node, w.shape[2:], image)
     return _Geometry(window, groups, w.shape[1] * groups if transposed else w.shape[0], transposed, channels_last)
 
 
-def _note_layout(call: Call) -> None:
+def _note_layout(node: OnnxNode) -> None:
     """The runtime moves the channels last for an integer convolution, and leaves them there."""
-    if call.context.rules.optimizes and not call.flag("channels_last"):
-        call.context.channels_last.update(call.node.outputs + call.context.node.outputs)
+    if node.rules.optimizes and not node.flag("channels_last"):
+        node.tensors.channels_last.update(node.origin.outputs + node.tensors.node.outputs)
 
 
-@operator("QLinearConv", MICROSOFT + "QLinearConv", inputs=(8, 9))
-def _qlinear_conv(call: Call) -> Value:
-    x, w = call.operand(0), call.operand(3, axis=0)
-    geometry = _geometry(call, x.codes, w.codes)
-    op = geometry.conv(call, w.codes, w.quantization.zero_points, layers.stated_bias(call, 8, geometry.channels))
-    _note_layout(call)
-    return layers.requantized(call, op, x, w.quantization.scales, call.target(6, x.codes.dtype))
+@lowers("QLinearConv", MICROSOFT + "QLinearConv", inputs=(8, 9), constants=range(1, 9))
+def _qlinear_conv(node: OnnxNode) -> Outcome:
+    x, w = node.operand(0), node.operand(3, axis=0)
+    geometry = _geometry(node, x.codes, w.codes)
+    op = geometry.conv(node, w.codes, w.quantization.zero_points, layers.stated_bias(node, 8, geometry.channels))
+    _note_layout(node)
+    return layers.requantized(node, op, x, w.quantization.scales, node.encoding(6, x.codes.dtype))
 
 
-@operator("ConvInteger", inputs=(2, 4))
-def _conv_integer(call: Call) -> Value:
-    x, w = call.input(0), call.input(1)
+@lowers("ConvInteger", inputs=(2, 4), constants=(1, 3))
+def _conv_integer(node: OnnxNode) -> Outcome:
+    x, w = node.input(0), node.input(1)
     expect(x, BYTE_TYPES)
-    op = _geometry(call, x, w).conv(call, w, layers.stated_zero_points(call, 3, w))
-    return layers.summed(call, op, x, call.input(2) if call.has(2) else None)
+    op = _geometry(node, x, w).conv(node, w, layers.stated_zero_points(node, 3, w))
+    return layers.summed(node, op, x, node.input(2) if node.has(2) else None)
 
 
-@operator("Conv", "ConvTranspose", inputs=(2, 3))
-def _conv(call: Call) -> Value:
-    x, stored = call.coded(0), call.coded(1)
-    w_tensor = stored.codes if stored else call.real(1)
-    geometry = _geometry(call, call.real(), w_tensor)
+@lowers("Conv", "ConvTranspose", inputs=(2, 3), constants=(1,))
+def _conv(node: OnnxNode) -> Outcome:
+    x, stored = node.quantized(0), node.quantized(1)
+    w_tensor = stored.codes if stored else node.real(1)
+    geometry = _geometry(node, node.real(), w_tensor)
     axes = (
         [0] if not geometry.transposed else [0, 1] if w_tensor.shape[0] == geometry.channels == geometry.groups else [1]
     )
-    w = layers.coded_weights(call, *axes)
+    w = layers.quantized_weights(node, *axes)
 
-    def fuse(target: Target) -> Step | None:
-        weights = w or layers.weights_quantized_unasked(call)
+    def fuse(encoding: Encoding) -> Pending | None:
+        weights = w or layers.weights_quantized_unasked(node)
         if not x or not weights or not layers.runtime_has_kernel(x, weights):
             return None
         scales = geometry.for_each_channel(weights.quantization.scales)
-        if (bias := layers.group_bias(call, x.scale * scales, geometry.channels, _BIAS_SCALE_TOLERANCE)) is None:
+        if (bias := layers.group_bias(node, x.scale * scales, geometry.channels, _BIAS_SCALE_TOLERANCE)) is None:
             return None
-        if geometry.transposed and call.context.profile.family == "onnx":
+        if geometry.transposed and node.profile.family == "onnx":
             # ONNX Runtime has no integer kernel for it, yet it quantizes float weights and biases all the same.
-            y = _as_written(call, geometry, x, weights, None if call.coded(layers.BIAS) else bias)
-            return call.apply(target.quantize, replace(y, fidelity="inexact"), fidelity="inexact")
-        _note_layout(call)
-        op = geometry.conv(call, weights.codes, weights.quantization.zero_points, bias)
-        return layers.requantized(call, op, x, scales, target)
+            y = _as_written(node, geometry, x, weights, None if node.quantized(layers.BIAS) else bias)
+            return node.apply(encoding.quantize, replace(y, fidelity="inexact"), fidelity="inexact")
+        _note_layout(node)
+        op = geometry.conv(node, weights.codes, weights.quantization.zero_points, bias)
+        return layers.requantized(node, op, x, scales, encoding)
 
-    return replace(_as_written(call, geometry, x, w), fidelity="inexact", shortcut=call.context.fusion([x], fuse))
+    return replace(_as_written(node, geometry, x, w), fidelity="inexact", shortcut=node.tensors.fusion([x], fuse))
 
 
-def _as_written(call: Call, geometry: _Geometry, x: Coded | None, w: Coded | None, bias: Array | None = None) -> Step:
+def _as_written(
+    node: OnnxNode, geometry: _Geometry, x: Quantized | None, w: Quantized | None, bias: Array | None = None
+) -> Pending:
     """A convolution that stays in float, in ONNX Runtime's order or else from the exact integer sum.
 
     A `bias` in steps of that sum replaces the file's.
     """
-    if (
-        x
-        and x.is_activation
-        and w
-        and not (call.context.rules.floats == "mlas" and call.context.profile.family == "onnx")
-    ):
+    if x and x.is_activation and w and not (node.rules.floats == "mlas" and node.profile.family == "onnx"):
         scales = x.scale * geometry.for_each_channel(w.quantization.scales)
-        bias = layers.whole_bias(call, scales, geometry.channels) if bias is None else bias
-        op = geometry.conv(call, w.codes, w.quantization.zero_points, 0 if bias is None else bias)
-        sums = Step(replace(op, input_zero_point=x.zero_point), [x.codes], "inexact")
-        y = replace(scaled_sums(call, sums, scales, axis=1), fidelity="inexact")
+        bias = layers.whole_bias(node, scales, geometry.channels) if bias is None else bias
+        op = geometry.conv(node, w.codes, w.quantization.zero_points, 0 if bias is None else bias)
+        sums = Pending(replace(op, input_zero_point=x.zero_point), [x.codes], "inexact")
+        y = replace(scaled_sums(node, sums, scales, axis=1), fidelity="inexact")
     else:
-        weights = call.context.builder.value(call.emit(w)) if w else call.value(1)
-        y = _in_float(call, geometry, call.emit(x) if x and x.is_activation and w else call.real(), weights)
+        weights = node.builder.value(node.emit(w)) if w else node.array(1)
+        y = _in_float(node, geometry, node.emit(x) if x and x.is_activation and w else node.real(), weights)
         if bias is not None and x and w:
             scales = x.scale * geometry.for_each_channel(w.quantization.scales)
-            return call.map(elementwise.add, y, along(bias.astype(FLOAT32) * scales, 1, geometry.window.rank + 2))
-    if bias is not None or not call.has(layers.BIAS):
+            return node.map(elementwise.add, y, along(bias.astype(FLOAT32) * scales, 1, geometry.window.rank + 2))
+    if bias is not None or not node.has(layers.BIAS):
         return y
     by_channel = Reshape((geometry.channels, *[1] * geometry.window.rank))
-    return call.map(elementwise.add, y, Step(by_channel, [call.real(layers.BIAS)]))
+    return node.map(elementwise.add, y, Pending(by_channel, [node.real(layers.BIAS)]))
 
 
-def _in_float(call: Call, geometry: _Geometry, x: Tensor, weights: Array) -> Step:
-    dtype, window = floats.product_type(call, x.dtype), geometry.window
+def _in_float(node: OnnxNode, geometry: _Geometry, x: Tensor, weights: Array) -> Pending:
+    dtype, window = floats.product_type(node, x.dtype), geometry.window
     filters = geometry.arranged(weights).astype(dtype, copy=False)
     positions = math.prod(x.shape[2:] if geometry.transposed else window.output_size(x.shape[2:]))
     rows = geometry.channels // geometry.groups * (window.taps if geometry.transposed else 1)
     order = floats.product_order(dtype, rows, filters[0].size, positions)
     op = (TransposedConv if geometry.transposed else Conv).of_floats(filters, order, window, geometry.groups, False)
-    return floats.as_type(call, Step(op, [floats.in_type(call, x, dtype)], "inexact"), dtype, x.dtype)
+    return floats.as_type(node, Pending(op, [floats.in_type(node, x, dtype)], "inexact"), dtype, x.dtype)

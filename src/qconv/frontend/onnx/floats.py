@@ -3,8 +3,8 @@
 from qconv.arithmetic import elementwise
 from qconv.arithmetic.summation import ProductOrder
 from qconv.arithmetic.types import FLOAT32, FLOAT64, DType
-from qconv.frontend.onnx.call import Call
-from qconv.frontend.onnx.context import Step
+from qconv.frontend.onnx.node import OnnxNode
+from qconv.frontend.onnx.tensors import Pending
 from qconv.graph.ops.map import Map
 from qconv.graph.tensor import Tensor
 
@@ -12,9 +12,9 @@ _UNFUSED = ProductOrder(4, fused=False)
 _PACKED_WEIGHTS = ProductOrder(256, fused=True)
 
 
-def product_type(call: Call, dtype: DType) -> DType:
+def product_type(node: OnnxNode, dtype: DType) -> DType:
     """NumPy's own order depends on the CPU, so float64 stands in for it."""
-    return FLOAT32 if dtype != FLOAT64 and call.context.rules.floats == "mlas" else FLOAT64
+    return FLOAT32 if dtype != FLOAT64 and node.rules.floats == "mlas" else FLOAT64
 
 
 def product_order(dtype: DType, rows: int, depth: int, columns: int, packed: bool = False) -> ProductOrder:
@@ -28,9 +28,9 @@ def product_order(dtype: DType, rows: int, depth: int, columns: int, packed: boo
     return ProductOrder(128 << halvings, fused=True)
 
 
-def in_type(call: Call, x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype == dtype else call.emit(Step(Map(elementwise.convert, dtype=dtype), [x], "inexact"))
+def in_type(node: OnnxNode, x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else node.emit(Pending(Map(elementwise.convert, dtype=dtype), [x], "inexact"))
 
 
-def as_type(call: Call, step: Step, computed: DType, dtype: DType) -> Step:
-    return step if computed == dtype else call.apply(Map(elementwise.convert, dtype=dtype), step, fidelity="inexact")
+def as_type(node: OnnxNode, step: Pending, computed: DType, dtype: DType) -> Pending:
+    return step if computed == dtype else node.apply(Map(elementwise.convert, dtype=dtype), step, fidelity="inexact")

@@ -3,8 +3,8 @@
 import numpy as np
 
 from qconv.arithmetic import elementwise
-from qconv.frontend.onnx.call import MICROSOFT, Call, has_attribute, operator
-from qconv.frontend.onnx.context import Step, Value
+from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, has_attribute, lowers
+from qconv.frontend.onnx.tensors import Outcome, Pending
 from qconv.graph.ops.movement import Transpose
 from qconv.graph.source import SourceNode
 
@@ -19,29 +19,29 @@ _ACTIVATIONS = {
 }
 
 
-@operator(MICROSOFT + "FusedConv", inputs=(2, 4))
-@operator(MICROSOFT + "FusedGemm", inputs=(2, 3))
-def _with_activation(call: Call) -> Value:
-    y = call.instead(call.kind.removeprefix("Fused"), call.node.inputs[:3], **call.node.attributes)
-    if call.has(3):
-        y = call.map(elementwise.add, y, call.input(3))
-    if "activation" not in call.node.attributes:
+@lowers(MICROSOFT + "FusedConv", inputs=(2, 4), constants=(1,))
+@lowers(MICROSOFT + "FusedGemm", inputs=(2, 3))
+def _with_activation(node: OnnxNode) -> Outcome:
+    y = node.instead(node.kind.removeprefix("Fused"), node.origin.inputs[:3], **node.origin.attributes)
+    if node.has(3):
+        y = node.map(elementwise.add, y, node.input(3))
+    if "activation" not in node.origin.attributes:
         return y
-    kind = call.choice("activation", *_ACTIVATIONS)
-    listed = call.attribute("activation_params", np.ndarray, np.zeros(0)).reshape(-1).tolist()
-    parameters = {name: call.node.attributes.get(f"activation_{name}") for name in _ACTIVATIONS[kind]}
-    return call.instead(kind, [call.emit(y).name], **parameters | dict(zip(parameters, listed, strict=False)))
+    kind = node.choice("activation", *_ACTIVATIONS)
+    listed = node.attribute("activation_params", np.ndarray, np.zeros(0)).reshape(-1).tolist()
+    parameters = {name: node.origin.attributes.get(f"activation_{name}") for name in _ACTIVATIONS[kind]}
+    return node.instead(kind, [node.emit(y).name], **parameters | dict(zip(parameters, listed, strict=False)))
 
 
 def _batch_transposes(node: SourceNode) -> str | None:
     return next((name for name in ("transBatchA", "transBatchB") if has_attribute(node, name, 1)), None)
 
 
-@operator(MICROSOFT + "FusedMatMul", inputs=2, refusal=_batch_transposes)
-def _scaled_product(call: Call) -> Value:
+@lowers(MICROSOFT + "FusedMatMul", inputs=2, refusal=_batch_transposes)
+def _scaled_product(node: OnnxNode) -> Outcome:
     names = []
-    for x, flag in zip(call.inputs(), ("transA", "transB"), strict=True):
+    for x, flag in zip(node.inputs(), ("transA", "transB"), strict=True):
         axes = tuple(range(len(x.shape)))
-        names.append(call.emit(Step(Transpose(axes[:-2] + axes[:-3:-1]), [x]) if call.flag(flag) else x).name)
-    product = call.instead("MatMul", names)
-    return call.map(elementwise.multiply, product, call.attribute("alpha", float, 1.0), fidelity="inexact")
+        names.append(node.emit(Pending(Transpose(axes[:-2] + axes[:-3:-1]), [x]) if node.flag(flag) else x).name)
+    product = node.instead("MatMul", names)
+    return node.map(elementwise.multiply, product, node.attribute("alpha", float, 1.0), fidelity="inexact")

@@ -1,7 +1,7 @@
 """Follows which images ONNX Runtime holds channels-last. Its resizes and broadcast adds depend on that."""
 
-from qconv.frontend.onnx.call import MICROSOFT
-from qconv.frontend.onnx.context import Context
+from qconv.frontend.onnx.node import MICROSOFT
+from qconv.frontend.onnx.tensors import Tensors
 from qconv.graph.source import SourceNode
 
 _NEED_THE_FILE_LAYOUT = {
@@ -12,8 +12,8 @@ _NEED_THE_FILE_LAYOUT = {
 }
 
 
-def track_layout(context: Context, node: SourceNode) -> None:
+def track_layout(tensors: Tensors, node: SourceNode) -> None:
     """An integer convolution marks its own output. From there the layout spreads through most operators."""
-    if node.kind.removeprefix(MICROSOFT) in _NEED_THE_FILE_LAYOUT or context.channels_last.isdisjoint(node.inputs):
+    if node.kind.removeprefix(MICROSOFT) in _NEED_THE_FILE_LAYOUT or tensors.channels_last.isdisjoint(node.inputs):
         return
-    context.channels_last.update(filter(None, node.outputs))
+    tensors.channels_last.update(filter(None, node.outputs))

@@ -14,9 +14,9 @@ from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, INT64, UINT8, Arra
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions.products import matmul, quantized_matmul
 from qconv.frontend.onnx import floats, layers
-from qconv.frontend.onnx.call import MICROSOFT, Call, operator
-from qconv.frontend.onnx.context import Coded, Step, Target, Value
+from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers
 from qconv.frontend.onnx.quantization import dynamic_quantization, scaled_sums
+from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending, Quantized
 from qconv.graph.ops.conv import Conv
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.matmul import MatMul
@@ -25,9 +25,9 @@ from qconv.graph.tensor import Quantization, Tensor
 from qconv.graph.window import Window
 
 
-def _dense(call: Call, b: Tensor, zero_points: ArrayLike, bias: ArrayLike = 0) -> Conv:
+def _dense(node: OnnxNode, b: Tensor, zero_points: ArrayLike, bias: ArrayLike = 0) -> Conv:
     return Conv(
-        weights=call.context.builder.value(b).T,
+        weights=node.builder.value(b).T,
         weight_zero_points=layers.per_channel("weight zero points", zero_points, b.shape[1]),
         bias=layers.per_channel("bias", bias, b.shape[1]),
         input_zero_point=0,
@@ -42,186 +42,190 @@ def _is_weights(b: Tensor) -> bool:
 
 
 def _general(
-    call: Call, a: Tensor, b: Tensor, zero_points: list[Tensor], requantizer: Requantizer | None, fused: bool = True
-) -> Step:
-    clips = call.context.profile.clips_pairs and (a.dtype, b.dtype) == (UINT8, INT8)
+    node: OnnxNode, a: Tensor, b: Tensor, zero_points: list[Tensor], requantizer: Requantizer | None, fused: bool = True
+) -> Pending:
+    clips = node.profile.clips_pairs and (a.dtype, b.dtype) == (UINT8, INT8)
     op = MatMul(requantizer=requantizer, clips_pairs=clips and fused)
     for x in (a, b):
         expect(x, BYTE_TYPES)
     fidelity: Fidelity | None = None if fused else "inexact"
-    return call.apply(
-        *quantized_matmul(call.inner(fidelity), op, a, b, (zero_points[0], zero_points[1])), fidelity=fidelity
+    return node.apply(
+        *quantized_matmul(node.inner_as(fidelity), op, a, b, (zero_points[0], zero_points[1])), fidelity=fidelity
     )
 
 
-def _float_product(call: Call, a: Tensor, b: Tensor, packed: bool) -> Step:
+def _float_product(node: OnnxNode, a: Tensor, b: Tensor, packed: bool) -> Pending:
     expect(b, (a.dtype,))
     if a.dtype.kind != "f":
-        widened = (floats.in_type(call, x, INT64) for x in (a, b))
-        return floats.as_type(call, call.apply(*matmul(call.inner(), MatMul(), *widened)), INT64, a.dtype)
-    dtype, rows = floats.product_type(call, a.dtype), math.prod(a.shape[:-1] if len(b.shape) < 3 else a.shape[-2:-1])
+        widened = (floats.in_type(node, x, INT64) for x in (a, b))
+        return floats.as_type(node, node.apply(*matmul(node.inner, MatMul(), *widened)), INT64, a.dtype)
+    dtype, rows = floats.product_type(node, a.dtype), math.prod(a.shape[:-1] if len(b.shape) < 3 else a.shape[-2:-1])
     order = floats.product_order(dtype, rows, (1, *a.shape)[-1], (1, *b.shape[1:])[-1], packed and _is_weights(b))
-    left, right = (floats.in_type(call, x, dtype) for x in (a, b))
+    left, right = (floats.in_type(node, x, dtype) for x in (a, b))
     if _is_weights(b) and b.size and a.shape[-1:] == b.shape[:1]:
-        step = Step(Conv.of_floats(call.context.builder.value(right).T, order, Window(), 1, True), [left], "inexact")
+        step = Pending(Conv.of_floats(node.builder.value(right).T, order, Window(), 1, True), [left], "inexact")
     else:
-        step = call.apply(*matmul(call.inner("inexact"), MatMul(order=order), left, right), fidelity="inexact")
-    return floats.as_type(call, step, dtype, a.dtype)
+        step = node.apply(*matmul(node.inner_as("inexact"), MatMul(order=order), left, right), fidelity="inexact")
+    return floats.as_type(node, step, dtype, a.dtype)
 
 
-def _product(call: Call, a: Coded, b: Coded, target: Target | None, bias: Array | None = None) -> Step:
-    """The product in bytes, or with no `target` its int32 sums."""
-    zero_points = [call.emit(x.quantization.zero_points.astype(x.codes.dtype)) for x in (a, b)]
+def _product(
+    node: OnnxNode, a: Quantized, b: Quantized, encoding: Encoding | None, bias: Array | None = None
+) -> Pending:
+    """The product in bytes, or with no `encoding` its int32 sums."""
+    zero_points = [node.emit(x.quantization.zero_points.astype(x.codes.dtype)) for x in (a, b)]
     if bias is not None or _is_weights(b.codes):
-        op = _dense(call, b.codes, b.quantization.zero_points, 0 if bias is None else bias)
-        if target:
-            return layers.requantized(call, op, a, b.quantization.scales, target)
-        return layers.summed(call, op, a.codes, zero_points[0])
-    if not target:
-        return _general(call, a.codes, b.codes, zero_points, None)
-    rule = call.context.profile.fully_connected
-    multipliers = rule.real_multipliers(a.scale, b.quantization.scales, target.scale)
-    requantizer = Requantizer.of(rule, multipliers, target.zero_point, target.dtype)
-    return replace(_general(call, a.codes, b.codes, zero_points, requantizer), quantization=target.quantization)
+        op = _dense(node, b.codes, b.quantization.zero_points, 0 if bias is None else bias)
+        if encoding:
+            return layers.requantized(node, op, a, b.quantization.scales, encoding)
+        return layers.summed(node, op, a.codes, zero_points[0])
+    if not encoding:
+        return _general(node, a.codes, b.codes, zero_points, None)
+    rule = node.profile.fully_connected
+    multipliers = rule.real_multipliers(a.scale, b.quantization.scales, encoding.scale)
+    requantizer = Requantizer.of(rule, multipliers, encoding.zero_point, encoding.dtype)
+    return replace(_general(node, a.codes, b.codes, zero_points, requantizer), quantization=encoding.quantization)
 
 
-def _sums(call: Call, a: Tensor, a_zero_point: Tensor | None, b_index: int, b_zero_index: int) -> Step:
+def _sums(node: OnnxNode, a: Tensor, a_zero_point: Tensor | None, b_index: int, b_zero_index: int) -> Pending:
     """int32 sums, with zero points that may be known only at run time."""
     expect(a, BYTE_TYPES)
-    b = call.input(b_index)
-    b_zero_point = call.input(b_zero_index) if call.has(b_zero_index) else call.emit(np.zeros((), b.dtype))
-    a_zero_point = a_zero_point or call.emit(np.zeros((), a.dtype))
+    b = node.input(b_index)
+    b_zero_point = node.input(b_zero_index) if node.has(b_zero_index) else node.emit(np.zeros((), b.dtype))
+    a_zero_point = a_zero_point or node.emit(np.zeros((), a.dtype))
     if _is_weights(b) and a_zero_point.size == 1 and len(b_zero_point.shape) < 2:
-        return layers.summed(call, _dense(call, b, layers.stated_zero_points(call, b_zero_index, b)), a, a_zero_point)
+        return layers.summed(node, _dense(node, b, layers.stated_zero_points(node, b_zero_index, b)), a, a_zero_point)
     if len(a_zero_point.shape) == 1 and len(a.shape) > 1:  # one for each row
-        a_zero_point = call.emit(Step(Reshape((a_zero_point.size, 1)), [a_zero_point]))
-    return _general(call, a, b, [a_zero_point, b_zero_point], None)
+        a_zero_point = node.emit(Pending(Reshape((a_zero_point.size, 1)), [a_zero_point]))
+    return _general(node, a, b, [a_zero_point, b_zero_point], None)
 
 
-def _with_scales(x: Coded, scales: ArrayLike) -> Coded:
+def _with_scales(x: Quantized, scales: ArrayLike) -> Quantized:
     return replace(x, quantization=replace(x.quantization, scales=np.asarray(scales, np.float32).reshape(-1)))
 
 
-@operator("QLinearMatMul", inputs=8)
-def _qlinear_matmul(call: Call) -> Value:
-    a, b = call.operand(0), call.operand(3, axis=-1)
-    target = call.target(6, a.codes.dtype)
-    if call.input(1).dtype != np.float16:
-        return _product(call, a, b, target)
+@lowers("QLinearMatMul", inputs=8, constants=(1, 2, 4, 5, 6, 7))
+def _qlinear_matmul(node: OnnxNode) -> Outcome:
+    a, b = node.operand(0), node.operand(3, axis=-1)
+    encoding = node.encoding(6, a.codes.dtype)
+    if node.input(1).dtype != np.float16:
+        return _product(node, a, b, encoding)
     # Half-precision scales give a half-precision multiplier.
-    multipliers = call.scalar(1) * call.vector(4) / call.scalar(6)
-    unscaled = Target(Quantization.of(1, target.zero_point), target.dtype)
-    step = _product(call, _with_scales(a, 1), _with_scales(b, multipliers), unscaled)
-    return replace(step, quantization=target.quantization)
+    multipliers = node.scalar(1) * node.vector(4) / node.scalar(6)
+    unscaled = Encoding(Quantization.of(1, encoding.zero_point), encoding.dtype)
+    step = _product(node, _with_scales(a, 1), _with_scales(b, multipliers), unscaled)
+    return replace(step, quantization=encoding.quantization)
 
 
-@operator("MatMulInteger", inputs=(2, 4))
-def _matmul_integer(call: Call) -> Value:
-    return _sums(call, call.input(0), call.input(2) if call.has(2) else None, 1, 3)
+@lowers("MatMulInteger", inputs=(2, 4))
+def _matmul_integer(node: OnnxNode) -> Outcome:
+    return _sums(node, node.input(0), node.input(2) if node.has(2) else None, 1, 3)
 
 
-def _to_float(call: Call, sums: Step, a_scale: Tensor, b_scale: Tensor, bias_index: int) -> Step:
-    y = call.map(
+def _to_float(node: OnnxNode, sums: Pending, a_scale: Tensor, b_scale: Tensor, bias_index: int) -> Pending:
+    y = node.map(
         elementwise.multiply,
-        call.apply(Map(elementwise.convert, dtype=FLOAT32), sums),
-        call.map(elementwise.multiply, a_scale, b_scale),
+        node.apply(Map(elementwise.convert, dtype=FLOAT32), sums),
+        node.map(elementwise.multiply, a_scale, b_scale),
     )
-    return call.map(elementwise.add, y, call.input(bias_index)) if call.has(bias_index) else y
+    return node.map(elementwise.add, y, node.input(bias_index)) if node.has(bias_index) else y
 
 
-@operator(MICROSOFT + "MatMulIntegerToFloat", inputs=(4, 7))
-def _matmul_integer_to_float(call: Call) -> Value:
-    sums = _sums(call, call.input(0), call.input(4) if call.has(4) else None, 1, 5)
-    return _to_float(call, sums, call.input(2), call.input(3), 6)
+@lowers(MICROSOFT + "MatMulIntegerToFloat", inputs=(4, 7))
+def _matmul_integer_to_float(node: OnnxNode) -> Outcome:
+    sums = _sums(node, node.input(0), node.input(4) if node.has(4) else None, 1, 5)
+    return _to_float(node, sums, node.input(2), node.input(3), 6)
 
 
-@operator(MICROSOFT + "DynamicQuantizeMatMul", inputs=(3, 5))
-def _dynamic_quantize_matmul(call: Call) -> Value:
-    a, scale, zero_point = (call.emit(value) for value in dynamic_quantization(call))
-    return _to_float(call, _sums(call, a, zero_point, 1, 3), scale, call.input(2), 4)
+@lowers(MICROSOFT + "DynamicQuantizeMatMul", inputs=(3, 5))
+def _dynamic_quantize_matmul(node: OnnxNode) -> Outcome:
+    a, scale, zero_point = (node.emit(value) for value in dynamic_quantization(node))
+    return _to_float(node, _sums(node, a, zero_point, 1, 3), scale, node.input(2), 4)
 
 
-@operator("MatMul", inputs=2)
-def _matmul(call: Call) -> Value:
-    a, stored = call.coded(0), call.coded(1)
-    b = layers.coded_weights(call, len(stored.codes.shape) - 1 or -1) if stored else None
+@lowers("MatMul", inputs=2)
+def _matmul(node: OnnxNode) -> Outcome:
+    a, stored = node.quantized(0), node.quantized(1)
+    b = layers.quantized_weights(node, len(stored.codes.shape) - 1 or -1) if stored else None
     if not (a and a.is_activation and b):
-        return _float_product(call, call.input(0), call.input(1), packed=not stored)
-    fuses = call.context.rules.optimizes and layers.runtime_has_kernel(a, b)
-    y = _in_float(call, a, b, None, fuses and _ends_in_float(call))
-    return replace(y, shortcut=call.context.fusion([a], lambda target: _product(call, a, b, target) if fuses else None))
+        return _float_product(node, node.input(0), node.input(1), packed=not stored)
+    fuses = node.rules.optimizes and layers.runtime_has_kernel(a, b)
+    y = _in_float(node, a, b, None, fuses and _ends_in_float(node))
+    return replace(
+        y, shortcut=node.tensors.fusion([a], lambda encoding: _product(node, a, b, encoding) if fuses else None)
+    )
 
 
-def _ends_in_float(call: Call) -> bool:
+def _ends_in_float(node: OnnxNode) -> bool:
     """Whether no quantization follows, at once or after a clamp. If one does, the whole group fuses or none of it."""
-    readers = call.context.readers(call.node.outputs[0])
+    readers = node.tensors.readers(node.origin.outputs[0])
     if len(readers) == 1 and readers[0] and readers[0].kind in ("Relu", "Clip"):
-        readers = call.context.readers(readers[0].outputs[0])
+        readers = node.tensors.readers(readers[0].outputs[0])
     return not any(reader and reader.kind == "QuantizeLinear" for reader in readers)
 
 
-def _in_float(call: Call, a: Coded, b: Coded, bias: Array | None, fused: bool) -> Step:
+def _in_float(node: OnnxNode, a: Quantized, b: Quantized, bias: Array | None, fused: bool) -> Pending:
     """Scaled integer sums: what the runtime computes if it has `fused` the product, and close to it otherwise."""
-    sums = _product(call, a, b, None, bias)
-    if fused and a.codes.dtype == INT8 and call.kind != "QGemm":
-        call.context.note_int8_group()
+    sums = _product(node, a, b, None, bias)
+    if fused and a.codes.dtype == INT8 and node.kind != "QGemm":
+        node.tensors.note_int8_group()
     if not fused:
         if isinstance(sums.op, Conv):
-            sums = Step(replace(sums.op, clipped_pairs=None), sums.inputs, "inexact")
+            sums = Pending(replace(sums.op, clipped_pairs=None), sums.inputs, "inexact")
         else:
-            zero_points = [call.emit(x.quantization.zero_points.astype(x.codes.dtype)) for x in (a, b)]
-            sums = _general(call, a.codes, b.codes, zero_points, None, fused=False)
-    return replace(scaled_sums(call, sums, a.scale * b.quantization.scales, axis=-1), fidelity=sums.fidelity)
+            zero_points = [node.emit(x.quantization.zero_points.astype(x.codes.dtype)) for x in (a, b)]
+            sums = _general(node, a.codes, b.codes, zero_points, None, fused=False)
+    return replace(scaled_sums(node, sums, a.scale * b.quantization.scales, axis=-1), fidelity=sums.fidelity)
 
 
-def _matrix(call: Call, x: Tensor, transposed: str) -> Tensor:
-    if len(x.shape) != 2 and (transposed == "transB" or call.flag(transposed)):
+def _matrix(node: OnnxNode, x: Tensor, transposed: str) -> Tensor:
+    if len(x.shape) != 2 and (transposed == "transB" or node.flag(transposed)):
         raise InvalidValueError(f"{x.name!r}: expected a matrix, got shape {x.shape}")
-    return call.emit(Step(Transpose((1, 0)), [x], quantization=x.quantization)) if call.flag(transposed) else x
+    return node.emit(Pending(Transpose((1, 0)), [x], quantization=x.quantization)) if node.flag(transposed) else x
 
 
-def _gemm_operands(call: Call, a: Coded, b: Coded) -> tuple[Coded, Coded]:
+def _gemm_operands(node: OnnxNode, a: Quantized, b: Quantized) -> tuple[Quantized, Quantized]:
     """The matrices as they are multiplied, with alpha in the scale of the first."""
-    a = _with_scales(a, np.float32(call.attribute("alpha", float, 1.0)) * a.scale)
-    return replace(a, codes=_matrix(call, a.codes, "transA")), replace(b, codes=_matrix(call, b.codes, "transB"))
+    a = _with_scales(a, np.float32(node.attribute("alpha", float, 1.0)) * a.scale)
+    return replace(a, codes=_matrix(node, a.codes, "transA")), replace(b, codes=_matrix(node, b.codes, "transB"))
 
 
-@operator(MICROSOFT + "QGemm", inputs=(6, 9))
-def _qgemm(call: Call) -> Value:
-    a, b = _gemm_operands(call, call.operand(0), call.operand(3, axis=0))
-    bias = layers.stated_bias(call, 6, b.codes.shape[1]) if call.has(6) else None
-    if call.has(7):
-        return replace(_product(call, a, b, call.target(7, a.codes.dtype), bias), fidelity=call.microsoft_fidelity)
-    return _in_float(call, a, b, bias, fused=True)
+@lowers(MICROSOFT + "QGemm", inputs=(6, 9), constants=(1, 2, 4, 5, 6, 7, 8))
+def _qgemm(node: OnnxNode) -> Outcome:
+    a, b = _gemm_operands(node, node.operand(0), node.operand(3, axis=0))
+    bias = layers.stated_bias(node, 6, b.codes.shape[1]) if node.has(6) else None
+    if node.has(7):
+        return replace(_product(node, a, b, node.encoding(7, a.codes.dtype), bias), fidelity=node.microsoft_fidelity)
+    return _in_float(node, a, b, bias, fused=True)
 
 
-@operator("Gemm", inputs=(2, 3))
-def _gemm(call: Call) -> Value:
-    x, w = call.coded(0), layers.coded_weights(call, 0 if call.flag("transB") else 1)
-    alpha, beta = call.attribute("alpha", float, 1.0), call.attribute("beta", float, 1.0)
+@lowers("Gemm", inputs=(2, 3))
+def _gemm(node: OnnxNode) -> Outcome:
+    x, w = node.quantized(0), layers.quantized_weights(node, 0 if node.flag("transB") else 1)
+    alpha, beta = node.attribute("alpha", float, 1.0), node.attribute("beta", float, 1.0)
 
-    def group(weights: Coded | None) -> tuple[Coded, Coded, Array] | None:
+    def group(weights: Quantized | None) -> tuple[Quantized, Quantized, Array] | None:
         if not (x and x.is_activation and weights and layers.runtime_has_kernel(x, weights)):
             return None
-        a, b = _gemm_operands(call, x, weights)
-        bias = layers.group_bias(call, x.scale * b.quantization.scales, b.codes.shape[1], np.inf)
-        return None if bias is None or (call.has(layers.BIAS) and not alpha == beta == 1) else (a, b, bias)
+        a, b = _gemm_operands(node, x, weights)
+        bias = layers.group_bias(node, x.scale * b.quantization.scales, b.codes.shape[1], np.inf)
+        return None if bias is None or (node.has(layers.BIAS) and not alpha == beta == 1) else (a, b, bias)
 
-    def fuse(target: Target) -> Step | None:
-        found = group(w or layers.weights_quantized_unasked(call))
-        return found and _product(call, found[0], found[1], target, found[2])
+    def fuse(encoding: Encoding) -> Pending | None:
+        found = group(w or layers.weights_quantized_unasked(node))
+        return found and _product(node, found[0], found[1], encoding, found[2])
 
-    shortcut = call.context.fusion([x], fuse)
+    shortcut = node.tensors.fusion([x], fuse)
     # Without a quantized output, the runtime fuses only what is integer already.
-    integer_bias = call.coded(layers.BIAS) or not call.has(layers.BIAS)
-    if call.context.rules.optimizes and integer_bias and _ends_in_float(call) and (found := group(w)):
-        return replace(_in_float(call, *found, fused=True), shortcut=shortcut)
+    integer_bias = node.quantized(layers.BIAS) or not node.has(layers.BIAS)
+    if node.rules.optimizes and integer_bias and _ends_in_float(node) and (found := group(w)):
+        return replace(_in_float(node, *found, fused=True), shortcut=shortcut)
     if x and x.is_activation and w:
-        y = _in_float(call, *_gemm_operands(call, x, w), None, fused=False)
+        y = _in_float(node, *_gemm_operands(node, x, w), None, fused=False)
     else:
-        matrices = _matrix(call, call.real(0), "transA"), _matrix(call, call.real(1), "transB")
-        product = _float_product(call, *matrices, packed=not call.coded(1))
-        y = product if alpha == 1 else call.map(elementwise.multiply, product, alpha)
-    if call.has(layers.BIAS):
-        y = call.map(elementwise.add, y, call.map(elementwise.multiply, call.real(layers.BIAS), beta))
+        matrices = _matrix(node, node.real(0), "transA"), _matrix(node, node.real(1), "transB")
+        product = _float_product(node, *matrices, packed=not node.quantized(1))
+        y = product if alpha == 1 else node.map(elementwise.multiply, product, alpha)
+    if node.has(layers.BIAS):
+        y = node.map(elementwise.add, y, node.map(elementwise.multiply, node.real(layers.BIAS), beta))
     return replace(y, fidelity="inexact", shortcut=shortcut)

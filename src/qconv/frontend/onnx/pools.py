@@ -11,9 +11,9 @@ from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions.pooling import rescaled_sum
-from qconv.frontend.onnx.call import MICROSOFT, Call, operator, required
-from qconv.frontend.onnx.context import Coded, Step, Target, Value
 from qconv.frontend.onnx.movement import held, moved, shape_of
+from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers, required
+from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending, Quantized
 from qconv.frontend.onnx.windows import sliding_window, with_ceiling
 from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.map import Map
@@ -26,22 +26,22 @@ from qconv.graph.window import Window
 _TAPS_ON_ANY_IMAGE = 4096
 
 
-def _channels_last(call: Call) -> bool:
-    return call.kind == "NhwcMaxPool" or call.flag("channels_last")
+def _channels_last(node: OnnxNode) -> bool:
+    return node.kind == "NhwcMaxPool" or node.flag("channels_last")
 
 
-def _image(call: Call, shape: Shape) -> Shape:
+def _image(node: OnnxNode, shape: Shape) -> Shape:
     if len(shape) < 3 or 0 in shape[1:]:
         raise InvalidValueError(f"expected an image with channels and one to three spatial axes, got shape {shape}")
-    return split_layout(shape, len(shape) - 2, _channels_last(call))[1]
+    return split_layout(shape, len(shape) - 2, _channels_last(node))[1]
 
 
-def _windows(call: Call, shape: Shape) -> tuple[Window, Window]:
+def _windows(node: OnnxNode, shape: Shape) -> tuple[Window, Window]:
     """The window with the file's padding, and with what `ceil_mode` adds to it."""
-    image = _image(call, shape)
-    if "Global" in call.kind:
+    image = _image(node, shape)
+    if "Global" in node.kind:
         return Window.of(image), Window.of(image)
-    window = sliding_window(call, required("attribute kernel_shape", call.integers("kernel_shape")), image)
+    window = sliding_window(node, required("attribute kernel_shape", node.attribute_list("kernel_shape")), image)
     if any(max(pads) >= span for *pads, span in zip(window.before, window.after, window.spans, strict=True)):
         raise InvalidValueError(
             f"pads: expected less than the kernel {window.spans}, got {window.before + window.after}"
@@ -49,43 +49,43 @@ def _windows(call: Call, shape: Shape) -> tuple[Window, Window]:
     # No tensor grows with a pool's kernel, so no size limit would stop one that takes hours to visit padding.
     if window.taps > max(_TAPS_ON_ANY_IMAGE, math.prod(2 * size for size in image)):
         raise InvalidValueError(f"kernel: expected one in proportion to the image {image}, got {window.kernel}")
-    call.context.builder.limits.check_tensor("window", window.padded_size(image), 8)
-    return window, with_ceiling(window, image) if call.flag("ceil_mode") else window
+    node.builder.limits.check_tensor("window", window.padded_size(image), 8)
+    return window, with_ceiling(window, image) if node.flag("ceil_mode") else window
 
 
 def _indices(node: SourceNode) -> str | None:
     return "indices" if any(node.outputs[1:]) else None
 
 
-@operator("MaxPool", "GlobalMaxPool", MICROSOFT + "NhwcMaxPool", refusal=_indices)
-def _max_pool(call: Call) -> Value:
-    x = held(call)
-    if isinstance(x, Coded) and not x.is_activation:
-        x = call.input()
-    op = Pool(function="max", window=_windows(call, shape_of(x))[1], channels_last=_channels_last(call))
-    return moved(call, op, x, grouped=call.kind == "MaxPool" and call.context.opset >= 12)
+@lowers("MaxPool", "GlobalMaxPool", MICROSOFT + "NhwcMaxPool", refusal=_indices)
+def _max_pool(node: OnnxNode) -> Outcome:
+    x = held(node)
+    if isinstance(x, Quantized) and not x.is_activation:
+        x = node.input()
+    op = Pool(function="max", window=_windows(node, shape_of(x))[1], channels_last=_channels_last(node))
+    return moved(node, op, x, grouped=node.kind == "MaxPool" and node.opset >= 12)
 
 
-def _integer_average(call: Call, x: Coded, target: Target) -> Step:
-    shape, channels_last = x.codes.shape, _channels_last(call)
-    stated, window = _windows(call, shape)
-    if stated.kernel == _image(call, shape) and not any(stated.before + stated.after):
-        multiplier = x.scale / (target.scale * np.float32(window.taps))
-        requantizer = Requantizer.of(call.context.rules.global_average, multiplier, target.zero_point, target.dtype)
+def _integer_average(node: OnnxNode, x: Quantized, encoding: Encoding) -> Pending:
+    shape, channels_last = x.codes.shape, _channels_last(node)
+    stated, window = _windows(node, shape)
+    if stated.kernel == _image(node, shape) and not any(stated.before + stated.after):
+        multiplier = x.scale / (encoding.scale * np.float32(window.taps))
+        requantizer = Requantizer.of(node.rules.global_average, multiplier, encoding.zero_point, encoding.dtype)
         axes = tuple(range(1, len(shape) - 1) if channels_last else range(2, len(shape)))
-        return Step(rescaled_sum(axes, True, x.zero_point, requantizer), [x.codes])
-    taps = window.taps if call.flag("count_include_pad") else None
-    finish = Map(float_average, output=target.quantization, dtype=x.codes.dtype, taps=taps)
+        return Pending(rescaled_sum(axes, True, x.zero_point, requantizer), [x.codes])
+    taps = window.taps if node.flag("count_include_pad") else None
+    finish = Map(float_average, output=encoding.quantization, dtype=x.codes.dtype, taps=taps)
     op = Pool(function="sum", window=window, channels_last=channels_last, terms=x.dequantize, finish=finish)
-    return Step(op, [x.codes])
+    return Pending(op, [x.codes])
 
 
-@operator(MICROSOFT + "QLinearAveragePool", MICROSOFT + "QLinearGlobalAveragePool", inputs=(4, 5))
-def _qlinear_average_pool(call: Call) -> Value:
-    x = call.operand(0)
-    target = Target(call.quantization(3, x.codes.dtype), x.codes.dtype)
-    step = _integer_average(call, x, target)
-    return replace(step, fidelity=call.microsoft_fidelity, quantization=target.quantization)
+@lowers(MICROSOFT + "QLinearAveragePool", MICROSOFT + "QLinearGlobalAveragePool", inputs=(4, 5), constants=(1, 2, 3, 4))
+def _qlinear_average_pool(node: OnnxNode) -> Outcome:
+    x = node.operand(0)
+    encoding = Encoding(node.quantization(3, x.codes.dtype), x.codes.dtype)
+    step = _integer_average(node, x, encoding)
+    return replace(step, fidelity=node.microsoft_fidelity, quantization=encoding.quantization)
 
 
 def _tap_counts(window: Window, image: Shape, counted: Window) -> Array:
@@ -99,18 +99,20 @@ def _tap_counts(window: Window, image: Shape, counted: Window) -> Array:
     return reduce(np.multiply.outer, counts)
 
 
-@operator("AveragePool", "GlobalAveragePool")
-def _average_pool(call: Call) -> Value:
-    x, coded, mlas = call.real(), call.coded(), call.context.rules.floats == "mlas"
-    stated, window = _windows(call, x.shape)
-    if call.kind == "GlobalAveragePool":
+@lowers("AveragePool", "GlobalAveragePool")
+def _average_pool(node: OnnxNode) -> Outcome:
+    x, quantized, mlas = node.real(), node.quantized(), node.rules.floats == "mlas"
+    stated, window = _windows(node, x.shape)
+    if node.kind == "GlobalAveragePool":
         sums = Reduce("sum", tuple(range(2, len(x.shape))), True, "four-lanes" if mlas else "pairwise")
-        step = call.map(elementwise.divide, Step(sums, [x], "inexact"), math.prod(x.shape[2:]))
+        step = node.map(elementwise.divide, Pending(sums, [x], "inexact"), math.prod(x.shape[2:]))
     else:
         # onnx.reference also takes what `ceil_mode` adds for padding.
-        counted = (stated if mlas else window) if call.flag("count_include_pad") else Window.of(window.kernel)
-        totals = call.emit(Step(Pool(function="sum", window=window, channels_last=False), [x], "inexact"))
-        step = call.map(elementwise.divide, totals, _tap_counts(window, x.shape[2:], counted).astype(x.dtype))
-    if coded and max(window.dilations) == 1:
-        step = replace(step, shortcut=call.context.fusion([coded], lambda to: _integer_average(call, coded, to)))
+        counted = (stated if mlas else window) if node.flag("count_include_pad") else Window.of(window.kernel)
+        totals = node.emit(Pending(Pool(function="sum", window=window, channels_last=False), [x], "inexact"))
+        step = node.map(elementwise.divide, totals, _tap_counts(window, x.shape[2:], counted).astype(x.dtype))
+    if quantized and max(window.dilations) == 1:
+        step = replace(
+            step, shortcut=node.tensors.fusion([quantized], lambda to: _integer_average(node, quantized, to))
+        )
     return replace(step, fidelity="inexact")

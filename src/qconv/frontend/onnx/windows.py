@@ -4,25 +4,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from qconv.errors import InvalidValueError
-from qconv.frontend.onnx.call import Call
+from qconv.frontend.onnx.node import OnnxNode
 from qconv.graph.tensor import Shape
 from qconv.graph.window import Window
 
 
-def _stated(call: Call, kernel: Sequence[int], image: Shape) -> tuple[Window, str]:
-    if (stated := call.integers("kernel_shape")) not in (None, list(kernel)):
+def _stated(node: OnnxNode, kernel: Sequence[int], image: Shape) -> tuple[Window, str]:
+    if (stated := node.attribute_list("kernel_shape")) not in (None, list(kernel)):
         raise InvalidValueError(f"kernel_shape: expected the weights' {list(kernel)}, got {stated}")
     if not 1 <= len(kernel) <= 3:
         raise InvalidValueError(f"kernel: expected one to three spatial axes, got {list(kernel)}")
-    auto_pad = call.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-    pads = call.integers("pads") if auto_pad == "NOTSET" else None
-    window = Window.of(kernel, call.integers("strides") or None, call.integers("dilations") or None, pads or None)
+    auto_pad = node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    pads = node.attribute_list("pads") if auto_pad == "NOTSET" else None
+    window = Window.of(
+        kernel, node.attribute_list("strides") or None, node.attribute_list("dilations") or None, pads or None
+    )
     window.check_rank(image)
     return window, auto_pad
 
 
-def sliding_window(call: Call, kernel: Sequence[int], image: Shape) -> Window:
-    window, auto_pad = _stated(call, kernel, image)
+def sliding_window(node: OnnxNode, kernel: Sequence[int], image: Shape) -> Window:
+    window, auto_pad = _stated(node, kernel, image)
     return window.padded_same(image, extra_first=auto_pad == "SAME_LOWER") if auto_pad.startswith("SAME") else window
 
 
@@ -37,11 +39,13 @@ def with_ceiling(window: Window, image: Shape) -> Window:
     return replace(window, after=tuple(after))
 
 
-def transposed_window(call: Call, kernel: Sequence[int], image: Shape) -> Window:
-    window, auto_pad = _stated(call, kernel, image)
-    extra = Window.of(kernel, pads=[0] * window.rank + (call.integers("output_padding") or [0] * window.rank)).after
+def transposed_window(node: OnnxNode, kernel: Sequence[int], image: Shape) -> Window:
+    window, auto_pad = _stated(node, kernel, image)
+    extra = Window.of(
+        kernel, pads=[0] * window.rank + (node.attribute_list("output_padding") or [0] * window.rank)
+    ).after
     before, after = window.before, window.after
-    wanted = (call.integers("output_shape") or [])[-window.rank :]
+    wanted = (node.attribute_list("output_shape") or [])[-window.rank :]
     if not wanted and auto_pad.startswith("SAME"):
         wanted = [size * stride for size, stride in zip(image, window.strides, strict=True)]
         may_extend = False

@@ -47,14 +47,14 @@ class _Scaled:
 
 
 @dataclass(frozen=True, eq=False)
-class Coded(_Scaled):
+class Quantized(_Scaled):
     """Real values, held as integers."""
 
     codes: Tensor
     quantization: Quantization
     grouped: bool = True
     """Whether the runtime's optimizer, too, sees the integers behind the floats."""
-    step: "Step | None" = None
+    step: "Pending | None" = None
     """What made `codes`, if the file has no name for them yet."""
 
     @property
@@ -68,7 +68,7 @@ class Coded(_Scaled):
 
 
 @dataclass(frozen=True, eq=False)
-class Target(_Scaled):
+class Encoding(_Scaled):
     """What a result is quantized to."""
 
     quantization: Quantization
@@ -82,12 +82,12 @@ class Target(_Scaled):
         return run_op(self.quantize, np.asarray(real, np.float32))
 
 
-Shortcut: TypeAlias = Callable[[Target, bool], "Step | Tensor | None"]
+Shortcut: TypeAlias = Callable[[Encoding, bool], "Pending | Tensor | None"]
 """Gives a float result in quantized form, if it can. The flag says whether the runtime would fuse the two."""
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class Pending:
     """A node whose output has no name yet."""
 
     op: Op
@@ -108,10 +108,10 @@ class _Table:
     origin: SourceNode | None
 
 
-Value: TypeAlias = Step | Tensor | Coded | Array
+Outcome: TypeAlias = Pending | Tensor | Quantized | Array
 
 
-class Context:
+class Tensors:
     def __init__(self, source: SourceGraph, builder: Builder) -> None:
         self.builder, self.profile, self.rules = builder, builder.profile, builder.profile.onnx
         self.opset = source.opset
@@ -119,7 +119,7 @@ class Context:
         self.channels_last: set[str] = set()
         """The images that the runtime holds channels-last, which changes the order of some of its arithmetic."""
         self._source = source
-        self._coded: dict[str, Coded] = {}
+        self._coded: dict[str, Quantized] = {}
         self._dequantized: set[str] = set()
         self._tables: dict[str, _Table] = {}
         self._shortcuts: dict[str, tuple[Shortcut, SourceNode]] = {}
@@ -145,7 +145,7 @@ class Context:
         """A float32 constant as the runtime sees it: it folds nothing that comes from a dequantization."""
         return None if name in self._dequantized or (x := self.tensor(name)).dtype != FLOAT32 else x.data
 
-    def coded(self, name: str) -> Coded | None:
+    def coded(self, name: str) -> Quantized | None:
         return self._coded.get(name)
 
     def is_tabulated(self, x: Tensor) -> bool:
@@ -161,27 +161,27 @@ class Context:
         """The nodes that read a tensor, and None if it is an output of the model."""
         return self._readers.get(name, [])
 
-    def define(self, value: Value, name: str) -> None:
+    def define(self, value: Outcome, name: str) -> None:
         """Give a tensor of the file its value."""
-        if isinstance(value, Coded) or not self._dequantized.isdisjoint(self.node.inputs):
+        if isinstance(value, Quantized) or not self._dequantized.isdisjoint(self.node.inputs):
             self._dequantized.add(name)
-        if isinstance(value, Coded) and value.codes.data is not None:
+        if isinstance(value, Quantized) and value.codes.data is not None:
             value.dequantize.result(value.codes)
             self._coded[name] = value
         else:
             self.emit(value, name)
 
-    def emit(self, value: Value, name: str | None = None) -> Tensor:
+    def emit(self, value: Outcome, name: str | None = None) -> Tensor:
         if isinstance(value, np.ndarray):
             return self.builder.constant(value, name)
-        if isinstance(value, Coded):
+        if isinstance(value, Quantized):
             tensor = self.builder.emit(value.dequantize, [value.codes], name)
             self._coded[tensor.name] = value
             return tensor
         if isinstance(value, Tensor):
             if name is None:
                 return value
-            value = Step(Reshape(value.shape), [value], quantization=value.quantization)
+            value = Pending(Reshape(value.shape), [value], quantization=value.quantization)
         with self.builder.at(value.origin) if value.origin else nullcontext():
             tensor = self.builder.emit(value.op, value.inputs, name, value.quantization, value.fidelity)
         if value.shortcut:
@@ -189,26 +189,28 @@ class Context:
         self._tabulate(value, tensor)
         return tensor
 
-    def quantize(self, x: Tensor, target: Target, grouped: bool) -> Step | Tensor:
+    def quantize(self, x: Tensor, target: Encoding, grouped: bool) -> Pending | Tensor:
         """`x` quantized, in integers all the way if there is such a road."""
         simple = target.dtype in BYTE_TYPES and target.quantization.per_tensor and 0 < target.scale < np.inf
         if x.data is None and simple:
             found = self._by_shortcut(x, target, grouped) or self._by_table(x, target)
             if found:
-                return replace(found, quantization=target.quantization) if isinstance(found, Step) else found
-        return Step(target.quantize, [x], quantization=target.quantization, origin=self.node if self._depth else None)
+                return replace(found, quantization=target.quantization) if isinstance(found, Pending) else found
+        return Pending(
+            target.quantize, [x], quantization=target.quantization, origin=self.node if self._depth else None
+        )
 
-    def quantized(self, x: Tensor, target: Target, grouped: bool) -> Tensor:
+    def quantized(self, x: Tensor, target: Encoding, grouped: bool) -> Tensor:
         """`quantize` for the operands of a shortcut, which other shortcuts may share."""
         key = (x.name, float(target.scale), target.zero_point, target.dtype, grouped)
         if key not in self._quantized:
             self._quantized[key] = self.emit(self.quantize(x, target, grouped))
         return self._quantized[key]
 
-    def fusion(self, operands: Sequence[Coded | None], fuse: Callable[[Target], Step | None]) -> Shortcut:
+    def fusion(self, operands: Sequence[Quantized | None], fuse: Callable[[Encoding], Pending | None]) -> Shortcut:
         """The shortcut of an operator that the runtime replaces by an integer one, if these activations suit it."""
 
-        def shortcut(target: Target, grouped: bool) -> Step | None:
+        def shortcut(target: Encoding, grouped: bool) -> Pending | None:
             suited = all(x and x.grouped and x.is_activation and x.codes.dtype == target.dtype for x in operands)
             step = fuse(target) if suited and grouped and self.rules.optimizes else None
             if step and target.dtype.kind == "i":
@@ -221,7 +223,7 @@ class Context:
         if self.rules.int8_groups_need_option and self.profile.family == "onnx":
             self.builder.remarks.append(_INT8_REMARK)
 
-    def _by_shortcut(self, x: Tensor, target: Target, grouped: bool) -> Step | Tensor | None:
+    def _by_shortcut(self, x: Tensor, target: Encoding, grouped: bool) -> Pending | Tensor | None:
         if x.name not in self._shortcuts or self._depth >= _LONGEST_SHORTCUT:
             return None
         shortcut, origin = self._shortcuts[x.name]
@@ -229,23 +231,23 @@ class Context:
         with self.builder.at(origin):
             found = shortcut(target, grouped and len(self.readers(x.name)) <= 1)
         self._depth -= 1
-        return replace(found, origin=found.origin or origin) if isinstance(found, Step) else found
+        return replace(found, origin=found.origin or origin) if isinstance(found, Pending) else found
 
-    def _by_table(self, x: Tensor, target: Target) -> Step | Tensor | None:
+    def _by_table(self, x: Tensor, target: Encoding) -> Pending | Tensor | None:
         if not (table := self._table(x)):
             return None
         codes = target.codes(table.values)
         if codes.dtype == table.codes.dtype and np.array_equal(codes, every_value(codes.dtype)):
             coded = self._coded.get(x.name)
             return coded.step if coded and coded.step else table.codes
-        return Step(Map(tabulated, table=codes), [table.codes], table.fidelity, origin=table.origin or self.node)
+        return Pending(Map(tabulated, table=codes), [table.codes], table.fidelity, origin=table.origin or self.node)
 
     def _table(self, x: Tensor) -> _Table | None:
         if (coded := self._coded.get(x.name)) and coded.is_activation:
             return _Table(coded.codes, run_op(coded.dequantize, every_value(coded.codes.dtype)), None, None)
         return self._tables.get(x.name)
 
-    def _tabulate(self, step: Step, output: Tensor) -> None:
+    def _tabulate(self, step: Pending, output: Tensor) -> None:
         if output.data is not None or not isinstance(step.op, Map) or not step.op.is_uniform(*step.inputs):
             return
         operands, tables = [], []
