@@ -1,5 +1,6 @@
 """A convolution as its kernels see it, with what they all need to know and to pack."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,11 +11,11 @@ from qconv.arithmetic.expr import Expr, cast, variable
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.types import INT8, INT32, INT64, Array, type_range
 from qconv.codegen.isa import Isa
-from qconv.codegen.vector import Element, Index, Pointer
+from qconv.codegen.vector import Element, Index
 from qconv.graph.ops.conv import Conv
 from qconv.kernels.band import Band, Image
 from qconv.kernels.base import Constants, Emitter, ceil_div
-from qconv.kernels.epilogue import Epilogue
+from qconv.kernels.epilogue import Epilogue, Locate
 from qconv.kernels.family import Request
 from qconv.kernels.formula import Recipe
 from qconv.kernels.images import image_of
@@ -146,19 +147,16 @@ def finishing(sums: Expr, requantizer: Requantizer | None, largest_sums: ArrayLi
 
 
 def along_row(
-    k: Emitter,
-    images: tuple[tuple[str, Image], ...],
-    corner: tuple[Index, ...],
-    channel: Index,
-    axis: int,
-    name: str,
-    pixel: Index,
-) -> Pointer:
-    """An epilogue's `Locate` for a tile that runs from `corner` along one of an image's strides."""
-    image = dict(images)[name]
-    return (
-        image.at(k.buffer(name, image.element), *corner) + channel * image.channel_stride + pixel * image.strides[axis]
-    )
+    k: Emitter, images: tuple[tuple[str, Image], ...], corner: tuple[Index, ...], axis: int
+) -> Callable[[Index], Locate]:
+    """For a tile that runs from `corner` along one of the images' strides: where its pixels are, given a channel."""
+    starts = {name: (image.at(k.buffer(name, image.element), *corner), image) for name, image in images}
+
+    def at_channel(channel: Index) -> Locate:
+        moved = {name: (start + channel * x.channel_stride, x.strides[axis]) for name, (start, x) in starts.items()}
+        return lambda name, pixel: moved[name][0] + pixel * moved[name][1]
+
+    return at_channel
 
 
 def _channel_sums(weights: Array) -> Array:

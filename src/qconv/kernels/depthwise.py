@@ -8,7 +8,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -128,12 +127,12 @@ class Depthwise(KernelFamily):
             for first in cover(f, length, self.tile_pixels):
                 inputs = staged + (line * band.output_steps[0] + first * input_step)
                 corner = (sample, plane, first_row + line, first) if axis else (sample, plane, first_row + first, 0)
+                locate = along_row(k, self.images, corner, 2 + axis)
                 for position in f.range(0, channels, width):
                     channel = minimum(position, max(channels - width, 0)) if channels % width else position
-                    locate = partial(along_row, k, self.images, corner, channel, 2 + axis)
                     order = packed_order(self.tile_vectors, k.isa.lanes)
                     stripe = Stripe(position, min(width, channels), self.tile_vectors, order)
-                    with self.epilogue.storing(k, stripe, locate, self.tile_pixels) as put:
+                    with self.epilogue.storing(k, stripe, locate(channel), self.tile_pixels) as put:
                         self._tile(k, inputs + channel, input_step, position, put)
 
     def _tile(

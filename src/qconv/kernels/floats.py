@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -120,12 +119,12 @@ class FloatDepthwise(KernelFamily):
         staged = band.stage(k, sample, plane, first_row, rows)
         for row in f.range(0, rows):
             for column in cover(f, columns, self.pixels):
+                locate = along_row(k, self.images, (sample, plane, first_row + row, column), 3)
                 for position in f.range(0, channels, width):
                     channel = minimum(position, max(channels - width, 0)) if channels % width else position
                     inputs = staged + (dot_product((row, column), band.output_steps) + channel)
-                    locate = partial(along_row, k, self.images, (sample, plane, first_row + row, column), channel, 3)
                     stripe = Stripe(position, min(width, channels), self.vectors)
-                    self.epilogue.store(k, stripe, locate, self._sums(k, inputs, position))
+                    self.epilogue.store(k, stripe, locate(channel), self._sums(k, inputs, position))
 
     def _sums(self, k: Emitter, inputs: Pointer, position: Index) -> list[Value]:
         lanes, offsets, step = k.isa.lanes, self.band.tap_offsets().ravel().tolist(), self.band.output_steps[1]

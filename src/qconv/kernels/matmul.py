@@ -92,14 +92,15 @@ class MatrixProduct(KernelFamily):
         first = chunk * self.rows_per_task
         for row in k.f.range(first, minimum(first + self.rows_per_task, rows), self.tile.pixels):
             row = minimum(row, rows - self.tile.pixels)
-            inputs = [_at(k, left, [*sample, row, 0]) + pixel * left.strides[-2] for pixel in range(self.tile.pixels)]
-            self.epilogue.store(
-                k, stripe, partial(self._locate, k, [*sample, row, column]), self._sums(k, dot, inputs, packed)
-            )
+            starts = {
+                x.buffer: _at(k, x, [*sample, row, 0 if x is left else column]) for x in self.matrices if x is not right
+            }
+            locate = partial(self._locate, starts)
+            inputs = [locate("left", pixel) for pixel in range(self.tile.pixels)]
+            self.epilogue.store(k, stripe, locate, self._sums(k, dot, inputs, packed))
 
-    def _locate(self, k: Emitter, corner: list[Index], name: str, pixel: Index) -> Pointer:
-        (access,) = (access for access in self.matrices if access.buffer == name)
-        return _at(k, access, corner) + pixel * access.strides[-2]
+    def _locate(self, starts: dict[str, Pointer], name: str, pixel: Index) -> Pointer:
+        return starts[name] + pixel * next(x.strides[-2] for x in self.matrices if x.buffer == name)
 
     def _pack_block(self, k: Emitter, dot: Dot, source: Pointer, columns: int) -> Pointer:
         packed, width, stride = (

@@ -7,7 +7,6 @@ inverse modulo 2**32 and a shift removes the rest, so the sum is exact if it fit
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -267,7 +266,7 @@ class Winograd(KernelFamily):
                 by_vector.append(
                     [(v * pow(algorithm.odd_gain, -1, 2**32) >> algorithm.gain_bits) + bias for v in scaled]
                 )
-            locate = partial(along_row, k, self.images, (*corner[:2], corner[2] + y, corner[3]), channel, 3)
+            locate = along_row(k, self.images, (*corner[:2], corner[2] + y, corner[3]), 3)(channel)
             sums = [value for pixel in zip(*by_vector, strict=True) for value in pixel]
             self.epilogue.store(k, Stripe(position, self.block_channels, self.tile.vectors), locate, sums)
 
