@@ -7,6 +7,7 @@ from itertools import count
 
 from qconv.codegen.isa import ISAS
 from tests.support.engines import NATIVE_ISAS, assert_engines_agree, target
+from tests.support.random_floats import random_floats
 from tests.support.random_graphs import random_graph, random_layer
 
 
@@ -16,10 +17,11 @@ def main():
     parser.add_argument("--seed", type=int, default=1_000_000)
     options = parser.parse_args()
     isas, passed, failed = [*ISAS, *NATIVE_ISAS[-1:] * 4], Counter(), 0
+    makers = (random_layer, random_graph, random_floats, random_graph, random_floats)
     for seed in count(options.seed):
         if time.process_time() > 60 * options.minutes:
             break
-        make, isa = random_layer if seed % 5 == 0 else random_graph, isas[seed % len(isas)]
+        make, isa = makers[seed % len(makers)], isas[seed % len(isas)]
         try:
             assert_engines_agree(*make(seed), target(isa, checked=seed % 2 == 0), threads=1 + seed % 3)
             passed[make.__name__] += 1

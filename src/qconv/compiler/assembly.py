@@ -34,7 +34,7 @@ def compile_graph(graph: Graph, wanted: Sequence[str], target: Target, threads: 
     plan, sample_threads = plan_for(graph, wanted, target, threads)
     limits.check("arena_bytes", plan.arena_bytes + sample_threads * plan.scratch_bytes, "bytes of working memory")
     assembly, machine = Assembly(plan, target, sample_threads), routines.host_machine(target)
-    objects = routines.compile_routines(tuple(assembly.routines), machine, threads)
+    objects = routines.compile_routines(assembly.routines, machine, threads)
     return Artifact(
         constants=assembly.constants,
         objects=tuple(objects.values()),
@@ -64,8 +64,11 @@ class Assembly:
         self._constant_offsets = {
             index: self._keep([buffer.data]) for index, buffer in enumerate(plan.buffers) if buffer.data is not None
         }
-        self.routines = {Routine(Driver(), replace(target, checked=False)): 0}
+        self._places: dict[Routine, int] = {}
         self.steps = tuple(self._compiled(step) for step in plan.steps)
+        # Rounded up, so that nearly all models share one driver.
+        driver = Driver(memory.aligned(max((len(step.operands) // 2 for step in self.steps), default=1)))
+        self.routines = (Routine(driver, replace(target, checked=False)), *self._places)
         self.constants = self._block[: self._used]
 
     def _compiled(self, step: Step) -> CompiledStep:
@@ -80,7 +83,7 @@ class Assembly:
             operands += [*((slot, bound) for slot, _, *bounds in buffers.values() for bound in bounds), (FAULT, 0)]
         routine = Routine(step.kernel, self._target, tuple(buffers), place(constants, checked))
         return CompiledStep(
-            routine=self.routines.setdefault(routine, len(self.routines)),
+            routine=self._places.setdefault(routine, 1 + len(self._places)),
             operands=[number for operand in operands for number in operand],
             tasks=step.tasks,
             tickets=min(step.tasks, task_count(step.work, self._threads, per_thread=4)),

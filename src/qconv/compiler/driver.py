@@ -12,7 +12,6 @@ from qconv.codegen.vector import I64, U8, Function, Index, Pointer, Value, selec
 from qconv.compiler.artifact import Job, SlotRow, StepRow, TicketRow
 from qconv.kernels.base import Emitter, Kernel
 
-MOST_OPERANDS = 32
 _SPINS_PER_YIELD = 256
 _LINGERING_SPINS = 8192
 
@@ -24,6 +23,9 @@ def _field(row: Pointer, field: IntEnum) -> Value:
 @dataclass(frozen=True)
 class Driver(Kernel):
     """Its index is the worker's number. The caller is 0, and returns once everything is done."""
+
+    most_operands: int
+    """Of any step."""
 
     def emit(self, k: Emitter) -> None:
         f, job = k.f, k.f.table
@@ -55,17 +57,17 @@ class Driver(Kernel):
     def _serve(self, k: Emitter, ticket: Value) -> None:
         f, job = k.f, k.f.table
         steps, sample = job.load_pointer(Job.STEPS, I64), _field(job, Job.FIRST_SAMPLE)
-        by_sample = _field(job, Job.BY_SAMPLE) > 0
+        by_sample, pointers = _field(job, Job.BY_SAMPLE) > 0, f.stack_array(self.most_operands)
         with f.when(by_sample):
             for index in f.range(0, _field(job, Job.STEP_COUNT)):
                 step = steps + index * StepRow.SIZE
-                _run_tasks(f, step, sample + ticket, 0, _field(step, StepRow.TASKS))
+                _run_tasks(f, pointers, step, sample + ticket, 0, _field(step, StepRow.TASKS))
         with f.when(by_sample ^ 1):
             rows = job.load_pointer(Job.TICKET_ROWS, I64)
             row = rows + _take_nearest(f, rows + ticket * TicketRow.SIZE) * TicketRow.SIZE
             self._wait(k, _field(row, TicketRow.TICKETS_BEFORE_STEP))
             step = steps + _field(row, TicketRow.STEP) * StepRow.SIZE
-            _run_tasks(f, step, sample, _field(row, TicketRow.FIRST_TASK), _field(row, TicketRow.END_TASK))
+            _run_tasks(f, pointers, step, sample, _field(row, TicketRow.FIRST_TASK), _field(row, TicketRow.END_TASK))
 
     def _wait(self, k: Emitter, tickets: Value) -> None:
         spins = [k.f.scalar(0)]
@@ -102,9 +104,8 @@ def _take_nearest(f: Function, row: Pointer) -> Value:
     return found
 
 
-def _run_tasks(f: Function, step: Pointer, sample: Value, first: Index, end: Value) -> None:
+def _run_tasks(f: Function, pointers: Pointer, step: Pointer, sample: Value, first: Index, end: Value) -> None:
     operands, slots = step.load_pointer(StepRow.OPERANDS, I64), f.table.load_pointer(Job.SLOTS, I64)
-    pointers = f.stack_array(MOST_OPERANDS)
     for index in f.range(0, _field(step, StepRow.OPERAND_COUNT)):
         slot, offset = slots + (operands + index * 2).load() * SlotRow.SIZE, (operands + index * 2 + 1).load()
         offset += sample * _field(slot, SlotRow.SAMPLE_STRIDE) + f.index * _field(slot, SlotRow.WORKER_STRIDE)

@@ -83,12 +83,13 @@ def fuse(graph: Graph, wanted: Collection[str], isa: Isa) -> list[Group]:
         for name in node.inputs:
             readers[name].append(node)
     groups: dict[str, Group] = {}
+    places = {node.output: place for place, node in enumerate(graph.nodes)}
     private = {node.output for node in owners if len({owners[reader] for reader in readers[node.output]}) == 1}
     private.difference_update(wanted)
     for members in reversed(dict.fromkeys(owners.values())):
         group = _group(graph, members.nodes[::-1], expressions)
         earlier = [groups[name] for name in dict.fromkeys(_inputs(group)) if name in private and name in groups]
-        for before in sorted(earlier, key=lambda other: -list(groups).index(other.output)) if earlier[1:] else earlier:
+        for before in sorted(earlier, key=lambda other: -places[other.output]):
             if merged := _with_padding(before, group) or (members.is_open and _with_product(graph, before, group)):
                 del groups[before.output]
                 group = merged
