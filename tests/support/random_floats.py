@@ -7,7 +7,6 @@ import numpy as np
 
 from qconv.arithmetic import elementwise, functions, mlas
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rescale import DOUBLE, FLOAT
 from qconv.arithmetic.summation import ProductOrder
 from qconv.arithmetic.types import FLOAT32, INT8, INT32, INT64, UINT8
 from qconv.frontend.compositions import indexing, normalization, pooling, products, softmax
@@ -17,7 +16,7 @@ from qconv.graph.ops.indexing import Gather, TopK
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.matmul import MatMul
 from qconv.graph.ops.reduction import Pool, Reduce
-from tests.support.random_graphs import CHANNELS, RandomGraph
+from tests.support.random_graphs import CHANNELS, DOUBLE, FLOAT, RandomGraph
 
 _UNARY = (
     Map(elementwise.clamp, low=0, high=6),

@@ -7,7 +7,7 @@ import numpy as np
 
 from qconv.arithmetic import elementwise
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rescale import DOUBLE, FLOAT, SINGLE, Rescale
+from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.types import FLOAT32, INT8, INT16, INT32, UINT8
 from qconv.frontend.builder import Builder
 from qconv.frontend.compositions import indexing, pooling, softmax
@@ -23,6 +23,7 @@ from qconv.graph.tensor import Quantization, Tensor
 from qconv.graph.window import Window
 from qconv.profiles import PROFILES
 
+DOUBLE, SINGLE, FLOAT = (PROFILES[name].conv for name in ("tflite-micro", "cmsis-nn-single", "onnxruntime"))
 ROUNDINGS = ("half-up", "half-away", "half-even", "floor", "truncate")
 CHANNELS = (1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 31, 32, 33, 48, 64, 70, 130)
 
