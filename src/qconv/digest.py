@@ -13,9 +13,10 @@ from typing import Any
 import llvmlite
 import numpy as np
 
+from qconv.arithmetic.rules import Rules
 from qconv.version import __version__
 
-_SPELLED_OUT = (str, int, float, type(None), range, np.dtype, Enum, type)
+_SPELLED_OUT = (str, int, float, type(None), range, np.dtype, Enum, type, Rules)
 
 
 def digest(*things: object) -> str:
