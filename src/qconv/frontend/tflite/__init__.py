@@ -1,11 +1,10 @@
-"""Lowers TFLite and Circle graphs. Each module registers its operators with `step.lowers`."""
+"""Lowers TFLite and Circle graphs. Each module registers its operators with `node.lowers`."""
 
 import numpy as np
 
 from qconv.errors import InvalidValueError, UnsupportedError
 from qconv.frontend.builder import Builder
 from qconv.frontend.tflite import (  # noqa: F401
-    activations,
     binary,
     conversion,
     indexing,
@@ -14,11 +13,11 @@ from qconv.frontend.tflite import (  # noqa: F401
     movement,
     reduction,
     resize,
-    sigmoid,
     softmax,
+    unary,
 )
 from qconv.frontend.tflite.delegate import executing_profile
-from qconv.frontend.tflite.step import QUANTIZED_TYPES, REGISTRY, Step
+from qconv.frontend.tflite.node import QUANTIZED_TYPES, REGISTRY, TfliteNode
 from qconv.graph.source import SourceGraph, SourceNode
 
 OPERATORS = frozenset(REGISTRY)
@@ -72,16 +71,14 @@ def lower_nodes(source: SourceGraph, builder: Builder) -> None:
     for name, tensor in source.tensors.items():
         if tensor.data is not None:
             builder.constant(tensor.data, name, tensor.quantization)
-    for node in source.nodes:
-        with builder.at(node), np.errstate(all="ignore"):  # extreme scales overflow, as they do in the runtime
-            lowering = REGISTRY[node.kind]
-            given = [bool(name) for name in node.inputs[: lowering.least]]
-            if given != [True] * lowering.least or not node.outputs or not all(node.outputs):
+    for origin in source.nodes:
+        with builder.at(origin), np.errstate(all="ignore"):  # extreme scales overflow, as they do in the runtime
+            operator, node = REGISTRY[origin.kind], TfliteNode(origin, builder, source)
+            if not (all(map(node.has, range(operator.least))) and origin.outputs and all(origin.outputs)):
                 raise InvalidValueError(
-                    f"expected {lowering.least} input(s) and an output, got {node.inputs} and {node.outputs}"
+                    f"expected {operator.least} input(s) and an output, got {origin.inputs} and {origin.outputs}"
                 )
-            step = Step(source, node, builder, builder.profile)
-            step.profile = executing_profile(step)
-            lowering.lower(step)
-            if missing := [name for name in node.outputs if name not in builder.tensors]:
+            node.profile = executing_profile(node)
+            operator.lower(node)
+            if missing := [name for name in origin.outputs if name not in builder.tensors]:
                 raise InvalidValueError(f"expected no further outputs, got {missing}")

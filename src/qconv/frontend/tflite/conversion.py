@@ -3,60 +3,60 @@
 from qconv.arithmetic import elementwise
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT32
 from qconv.errors import InvalidValueError
-from qconv.frontend.tflite.step import Step, body_and_tail, lowers, quantization_of
+from qconv.frontend.tflite.node import TfliteNode, body_and_tail, lowers, quantization_of
 from qconv.frontend.tflite.tables import centered_values, finish_table, scale_ratio, times_q8
 from qconv.graph.ops.map import Map
 from qconv.graph.quantized import dequantize, quantize, tabulated
 
 
 @lowers("QUANTIZE")
-def _quantize(step: Step) -> None:
-    step.uses(f"{step.x.dtype} to {step.y.dtype}")
-    if step.x.dtype != FLOAT32:
-        _requantize(step)
+def _quantize(node: TfliteNode) -> None:
+    node.uses(f"{node.x.dtype} to {node.y.dtype}")
+    if node.x.dtype != FLOAT32:
+        _requantize(node)
         return
-    rules = step.rules
+    rules = node.rules
     op = Map(
         quantize,
-        quantization=quantization_of(step.y),
-        dtype=step.y.dtype,
+        quantization=quantization_of(node.y),
+        dtype=node.y.dtype,
         rounding=rules.quantize_rounding,
         by_reciprocal=rules.quantize_by_reciprocal,
         vector_width=rules.conversion_width,
     )
-    step.finish(op, step.x)
+    node.finish(op, node.x)
 
 
-def _requantize(step: Step) -> None:
-    values, y = centered_values(step), quantization_of(step.y)
-    on_bytes = step.x.dtype in BYTE_TYPES and step.y.dtype in BYTE_TYPES
-    rule = step.rules.requantize if on_bytes else step.rules.requantize_wide
+def _requantize(node: TfliteNode) -> None:
+    values, y = centered_values(node), quantization_of(node.y)
+    on_bytes = node.x.dtype in BYTE_TYPES and node.y.dtype in BYTE_TYPES
+    rule = node.rules.requantize if on_bytes else node.rules.requantize_wide
     if rule is None:
-        finish_table(step, times_q8(values, scale_ratio(step)) + y.zero_point)
+        finish_table(node, times_q8(values, scale_ratio(node)) + y.zero_point)
         return
-    real = quantization_of(step.x).scale / y.scale
-    table, tail = (part.apply(values) for part in body_and_tail(step.requantizer(rule, real)))
-    has_tail = step.x.size % rule.vector_width and (table != tail).any()
+    real = quantization_of(node.x).scale / y.scale
+    table, tail = (part.apply(values) for part in body_and_tail(node.requantizer(rule, real)))
+    has_tail = node.x.size % rule.vector_width and (table != tail).any()
     lookup = (
         Map(tabulated, table=table, tail_table=tail, vector_width=rule.vector_width)
         if has_tail
         else Map(tabulated, table=table)
     )
-    step.finish(lookup, step.x)
+    node.finish(lookup, node.x)
 
 
 @lowers("DEQUANTIZE")
-def _dequantize(step: Step) -> None:
-    x = step.x
+def _dequantize(node: TfliteNode) -> None:
+    x = node.x
     if x.dtype.kind == "f":
-        step.finish(Map(elementwise.convert, dtype=FLOAT32), x)
+        node.finish(Map(elementwise.convert, dtype=FLOAT32), x)
         return
     if x.quantization is None:
         raise InvalidValueError(f"{x.name!r}: expected a scale, got none")
-    width = step.rules.conversion_width if x.quantization.per_tensor else 1
-    step.finish(Map(dequantize, quantization=x.quantization, vector_width=width), x)
+    width = node.rules.conversion_width if x.quantization.per_tensor else 1
+    node.finish(Map(dequantize, quantization=x.quantization, vector_width=width), x)
 
 
 @lowers("CAST")
-def _cast(step: Step) -> None:
-    step.finish(Map(elementwise.convert, dtype=step.y.dtype), step.x)
+def _cast(node: TfliteNode) -> None:
+    node.finish(Map(elementwise.convert, dtype=node.y.dtype), node.x)

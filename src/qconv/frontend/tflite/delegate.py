@@ -9,7 +9,7 @@ import numpy as np
 
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, INT32, UINT8
-from qconv.frontend.tflite.step import Step, quantization_of
+from qconv.frontend.tflite.node import TfliteNode, quantization_of
 from qconv.frontend.tflite.tables import scale_ratio
 from qconv.graph.source import SourceTensor
 from qconv.graph.tensor import Tensor
@@ -17,14 +17,14 @@ from qconv.graph.tensor import Tensor
 _MOST_AXES = 6
 
 
-def executing_profile(step: Step) -> Profile:
+def executing_profile(node: TfliteNode) -> Profile:
     """The profile of the part of the runtime that runs this node."""
-    return step.profile if step.rules.fallback is None or _is_delegated(step) else step.profile.undelegated()
+    return node.profile if node.rules.fallback is None or _is_delegated(node) else node.profile.undelegated()
 
 
-def _is_delegated(step: Step) -> bool:
-    condition = _CONDITIONS.get(step.node.kind)
-    return condition is not None and _is_plain(step.y) and _is_plain(step.data) and condition(step)
+def _is_delegated(node: TfliteNode) -> bool:
+    condition = _CONDITIONS.get(node.kind)
+    return condition is not None and _is_plain(node.y) and _is_plain(node.data) and condition(node)
 
 
 def _is_plain(tensor: Tensor | SourceTensor) -> bool:
@@ -35,91 +35,91 @@ def _is_plain(tensor: Tensor | SourceTensor) -> bool:
     return quantization is not None and quantization.per_tensor and quantization.axis == 0
 
 
-def _is_stored(step: Step, tensor: Tensor) -> bool:
-    return step.source.tensors[tensor.name].data is not None
+def _is_stored(node: TfliteNode, tensor: Tensor) -> bool:
+    return node.source.tensors[tensor.name].data is not None
 
 
 def _has_normal_scales(tensor: Tensor) -> bool:
     return tensor.quantization is not None and tensor.quantization.scales.min() >= np.finfo(FLOAT32).tiny
 
 
-def _takes_layer(step: Step, bias_index: int = 2) -> bool:
-    weights, bias = step.input(1), step.optional(bias_index)
+def _takes_layer(node: TfliteNode, bias_index: int = 2) -> bool:
+    weights, bias = node.input(1), node.optional(bias_index)
     if bias is None:
-        if step.node.kind.endswith("CONV_2D"):
+        if node.kind.endswith("CONV_2D"):
             return False
-    elif not (_is_stored(step, bias) and _has_normal_scales(bias)):
+    elif not (_is_stored(node, bias) and _has_normal_scales(bias)):
         return False
-    if not (_is_stored(step, weights) and _has_normal_scales(weights)) or weights.quantization is None:
+    if not (_is_stored(node, weights) and _has_normal_scales(weights)) or weights.quantization is None:
         return False
-    if step.node.kind == "DEPTHWISE_CONV_2D" and step.option("depth_multiplier") < 1:
+    if node.kind == "DEPTHWISE_CONV_2D" and node.option("depth_multiplier") < 1:
         return False
     is_usable = _is_plain(weights) if weights.dtype == UINT8 else not weights.quantization.zero_points.any()
-    return is_usable and step.data.dtype == weights.dtype == step.y.dtype
+    return is_usable and node.data.dtype == weights.dtype == node.y.dtype
 
 
-def _takes_transposed(step: Step) -> bool:
-    if not (_takes_layer(step, bias_index=3) and _is_stored(step, step.x)):
+def _takes_transposed(node: TfliteNode) -> bool:
+    if not (_takes_layer(node, bias_index=3) and _is_stored(node, node.x)):
         return False
-    kernel, image, output = step.input(1).shape[1:3], step.data.shape[1:3], step.integers(0, 4)[1:3]
-    strides = step.option("stride_h"), step.option("stride_w")
+    kernel, image, output = node.input(1).shape[1:3], node.data.shape[1:3], node.integers(0, 4)[1:3]
+    strides = node.option("stride_h"), node.option("stride_w")
     axes = list(zip(kernel, strides, image, output, strict=False))
-    if step.option("padding", "same") == "valid":
+    if node.option("padding", "same") == "valid":
         return all(taps <= wanted for taps, _, _, wanted in axes)
     return all(1 <= stride <= taps and -(-wanted // stride) == size for taps, stride, size, wanted in axes)
 
 
-def _takes_matmul(step: Step) -> bool:
-    return step.x.dtype == step.input(1).dtype == INT8 and quantization_of(step.input(1)).zero_point == 0
+def _takes_matmul(node: TfliteNode) -> bool:
+    return node.x.dtype == node.input(1).dtype == INT8 and quantization_of(node.input(1)).zero_point == 0
 
 
-def _scales(step: Step) -> list[np.float32]:
-    return [np.float32(quantization_of(tensor).scale) for tensor in (step.x, step.input(1), step.y)]
+def _scales(node: TfliteNode) -> list[np.float32]:
+    return [np.float32(quantization_of(tensor).scale) for tensor in (node.x, node.input(1), node.y)]
 
 
-def _takes_add(step: Step) -> bool:
-    if step.x.dtype == FLOAT32 or not _is_plain(step.input(1)):
+def _takes_add(node: TfliteNode) -> bool:
+    if node.x.dtype == FLOAT32 or not _is_plain(node.input(1)):
         return False
-    a, b, y = _scales(step)
+    a, b, y = _scales(node)
     return all(2**-10 <= x / y < 256 for x in (a, b))
 
 
-def _takes_mul(step: Step) -> bool:
-    if step.x.dtype == FLOAT32 or not _is_plain(step.input(1)):
+def _takes_mul(node: TfliteNode) -> bool:
+    if node.x.dtype == FLOAT32 or not _is_plain(node.input(1)):
         return False
-    a, b, y = _scales(step)
+    a, b, y = _scales(node)
     return bool(2**-16 <= a * b / y < 256)
 
 
-def _takes_quantize(step: Step) -> bool:
-    return step.x.dtype == FLOAT32 or (step.x.dtype == step.y.dtype and bool(2**-8 <= scale_ratio(step) <= 128))
+def _takes_quantize(node: TfliteNode) -> bool:
+    return node.x.dtype == FLOAT32 or (node.x.dtype == node.y.dtype and bool(2**-8 <= scale_ratio(node) <= 128))
 
 
-def _takes_leaky_relu(step: Step) -> bool:
-    if step.x.dtype == FLOAT32:
+def _takes_leaky_relu(node: TfliteNode) -> bool:
+    if node.x.dtype == FLOAT32:
         return True
-    below = scale_ratio(step) * np.float32(step.option("alpha"))
-    return _takes_quantize(step) and bool(abs(below) >= 2**-8 and -128 + 2**-8 <= below <= 128)
+    below = scale_ratio(node) * np.float32(node.option("alpha"))
+    return _takes_quantize(node) and bool(abs(below) >= 2**-8 and -128 + 2**-8 <= below <= 128)
 
 
-def _takes_max_pool(step: Step) -> bool:
-    return step.option("stride_h") <= step.option("filter_height") and step.option("stride_w") <= step.option(
+def _takes_max_pool(node: TfliteNode) -> bool:
+    return node.option("stride_h") <= node.option("filter_height") and node.option("stride_w") <= node.option(
         "filter_width"
     )
 
 
-def _has_stored_parameter(step: Step) -> bool:
-    parameter = step.input(1)
-    return _is_stored(step, parameter) and parameter.dtype == INT32 and len(parameter.shape) <= 1 and parameter.size > 0
+def _has_stored_parameter(node: TfliteNode) -> bool:
+    parameter = node.input(1)
+    return _is_stored(node, parameter) and parameter.dtype == INT32 and len(parameter.shape) <= 1 and parameter.size > 0
 
 
-_CONDITIONS: dict[str, Callable[[Step], bool]] = {
+_CONDITIONS: dict[str, Callable[[TfliteNode], bool]] = {
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), _takes_layer),
     **dict.fromkeys(("ADD", "SUB"), _takes_add),
     **dict.fromkeys(("MEAN", "SUM", "RESIZE_BILINEAR"), _has_stored_parameter),
-    **dict.fromkeys(("LOGISTIC", "TANH", "ELU", "SQRT"), lambda step: True),
+    **dict.fromkeys(("LOGISTIC", "TANH", "ELU", "SQRT"), lambda node: True),
     "BATCH_MATMUL": _takes_matmul,
-    "DEQUANTIZE": lambda step: step.x.data is None,
+    "DEQUANTIZE": lambda node: node.x.data is None,
     "LEAKY_RELU": _takes_leaky_relu,
     "MAX_POOL_2D": _takes_max_pool,
     "MUL": _takes_mul,

@@ -11,7 +11,8 @@ from qconv.arithmetic.types import BYTE_TYPES, INT8, INT16, INT32, INT64, UINT8,
 from qconv.errors import InvalidValueError, UnsupportedError
 from qconv.frontend.compositions.products import quantized_matmul
 from qconv.frontend.conv import LayerKind, quantized_conv
-from qconv.frontend.tflite.step import Step, body_and_tail, lowers, quantization_of
+from qconv.frontend.node import expect_rank
+from qconv.frontend.tflite.node import TfliteNode, body_and_tail, lowers, quantization_of
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.matmul import MatMul
@@ -31,76 +32,76 @@ OPERANDS = {
 
 
 @lowers("CONV_2D", inputs=2, constants=(1, 2))
-def _conv(step: Step) -> None:
-    x, weights = step.x, _weights(step, rank=4)
-    step.expect_rank(x, 4)
+def _conv(node: TfliteNode) -> None:
+    x, weights = node.x, _weights(node, rank=4)
+    expect_rank(x, 4)
     groups = max(x.shape[3] // weights.shape[3], 1)
-    window = step.window(weights.shape[1:3], x.shape[1:3])
-    step.finish(_layer(step, "conv" if groups == 1 else "grouped", x, weights, window, groups), x)
+    window = node.window(weights.shape[1:3], x.shape[1:3])
+    node.finish(_layer(node, "conv" if groups == 1 else "grouped", x, weights, window, groups), x)
 
 
 @lowers("DEPTHWISE_CONV_2D", inputs=2, constants=(1, 2))
-def _depthwise(step: Step) -> None:
-    x, weights = step.x, _weights(step, rank=4)
-    step.expect_rank(x, 4)
+def _depthwise(node: TfliteNode) -> None:
+    x, weights = node.x, _weights(node, rank=4)
+    expect_rank(x, 4)
     if len(weights) != 1:
         raise InvalidValueError(f"filter: expected shape (1, height, width, channels), got {weights.shape}")
-    window = step.window(weights.shape[1:3], x.shape[1:3])
-    step.finish(_layer(step, "depthwise", x, weights.transpose(3, 1, 2, 0), window, x.shape[3], channel_axis=3), x)
+    window = node.window(weights.shape[1:3], x.shape[1:3])
+    node.finish(_layer(node, "depthwise", x, weights.transpose(3, 1, 2, 0), window, x.shape[3], channel_axis=3), x)
 
 
 @lowers("TRANSPOSE_CONV", inputs=3, constants=(0, 1, 3))
-def _transposed(step: Step) -> None:
-    x, weights = step.input(2), _weights(step, rank=4)
-    step.expect_rank(x, 4)
-    batch, height, width, channels = wanted = step.integers(0, 4)
+def _transposed(node: TfliteNode) -> None:
+    x, weights = node.input(2), _weights(node, rank=4)
+    expect_rank(x, 4)
+    batch, height, width, channels = wanted = node.integers(0, 4)
     if (batch, channels) != (x.shape[0], len(weights)) or min(height, width) < 1:
         raise InvalidValueError(f"output shape: expected ({x.shape[0]}, height, width, {len(weights)}), got {wanted}")
     # The leading pad is that of the convolution which takes the output back to the input.
-    window = step.window(weights.shape[1:3], (height, width))
+    window = node.window(weights.shape[1:3], (height, width))
     uncropped = replace(window, before=(0, 0), after=(0, 0)).transposed_size(x.shape[1:3])
     after = tuple(full - lead - size for full, lead, size in zip(uncropped, window.before, wanted[1:3], strict=True))
-    layer = _layer(step, "transposed", x, weights, replace(window, after=after), 1, bias_index=3)
-    rule = step.rules.transposed_uint8 if x.dtype == UINT8 else None
+    layer = _layer(node, "transposed", x, weights, replace(window, after=after), 1, bias_index=3)
+    rule = node.rules.transposed_uint8 if x.dtype == UINT8 else None
     if rule:
-        _finish_over_flat_output(step, layer, x, rule, math.prod(wanted))
+        _finish_over_flat_output(node, layer, x, rule, math.prod(wanted))
     else:
-        step.finish(layer, x)
+        node.finish(layer, x)
 
 
-def _finish_over_flat_output(step: Step, layer: Conv, x: Tensor, rule: Rescale, size: int) -> None:
+def _finish_over_flat_output(node: TfliteNode, layer: Conv, x: Tensor, rule: Rescale, size: int) -> None:
     assert layer.requantizer is not None
     body, tail = body_and_tail(replace(layer.requantizer, rule=rule))
     if size % rule.vector_width:
-        sums = step.inner(replace(layer, requantizer=None), x)
-        step.finish(Map(requantize_with_tail, body=body, tail=tail, vector_width=rule.vector_width), sums)
+        sums = node.inner(replace(layer, requantizer=None), x)
+        node.finish(Map(requantize_with_tail, body=body, tail=tail, vector_width=rule.vector_width), sums)
     else:
-        step.finish(replace(layer, requantizer=body), x)
+        node.finish(replace(layer, requantizer=body), x)
 
 
 @lowers("FULLY_CONNECTED", inputs=2, constants=(1, 2))
-def _fully_connected(step: Step) -> None:
-    x, weights = step.x, _weights(step, rank=2)
-    if step.option("weights_format"):
+def _fully_connected(node: TfliteNode) -> None:
+    x, weights = node.x, _weights(node, rank=2)
+    if node.option("weights_format"):
         raise UnsupportedError("shuffled weights are not supported")
     depth = weights.shape[1]
-    if not step.option("keep_num_dims") and x.shape[1:] != (depth,):
-        x = step.inner(Reshape((x.size // depth, depth)), x)
-    step.finish(_layer(step, "fully_connected", x, weights, Window(), 1), x)
+    if not node.option("keep_num_dims") and x.shape[1:] != (depth,):
+        x = node.inner(Reshape((x.size // depth, depth)), x)
+    node.finish(_layer(node, "fully_connected", x, weights, Window(), 1), x)
 
 
 @lowers("BATCH_MATMUL", inputs=2)
-def _batch_matmul(step: Step) -> None:
-    a, b = (_swapped(step, step.input(index), step.option(flag)) for index, flag in enumerate(("adj_x", "adj_y")))
+def _batch_matmul(node: TfliteNode) -> None:
+    a, b = (_swapped(node, node.input(index), node.option(flag)) for index, flag in enumerate(("adj_x", "adj_y")))
     first, second = quantization_of(a), quantization_of(b)
-    rule = step.profile.conv_int64 if a.dtype == INT16 else step.rules.batch_matmul
-    requantizer = step.requantizer(
-        rule, rule.real_multipliers(first.scale, second.scale, quantization_of(step.y).scale)
+    rule = node.profile.conv_int64 if a.dtype == INT16 else node.rules.batch_matmul
+    requantizer = node.requantizer(
+        rule, rule.real_multipliers(first.scale, second.scale, quantization_of(node.y).scale)
     )
     is_one_matrix = b.size == b.shape[-2] * b.shape[-1] and len(b.shape) <= len(a.shape)
     if b.data is None or b.dtype not in BYTE_TYPES or not is_one_matrix:
         zero_points = np.array(first.zero_point, a.dtype), np.array(second.zero_point, b.dtype)
-        step.finish(*quantized_matmul(step.inner, MatMul(requantizer=requantizer), a, b, zero_points))
+        node.finish(*quantized_matmul(node.inner, MatMul(requantizer=requantizer), a, b, zero_points))
         return
     layer = Conv(
         weights=b.data.reshape(b.shape[-2:]).T,
@@ -112,26 +113,26 @@ def _batch_matmul(step: Step) -> None:
         requantizer=requantizer,
         wide=a.dtype == INT16,
     )
-    step.finish(layer, a)
+    node.finish(layer, a)
 
 
-def _swapped(step: Step, matrices: Tensor, swap: bool) -> Tensor:
-    step.expect_rank(matrices, 2, 3, 4, 5)
+def _swapped(node: TfliteNode, matrices: Tensor, swap: bool) -> Tensor:
+    expect_rank(matrices, 2, 3, 4, 5)
     rank = len(matrices.shape)
-    return step.inner(Transpose((*range(rank - 2), rank - 1, rank - 2)), matrices) if swap else matrices
+    return node.inner(Transpose((*range(rank - 2), rank - 1, rank - 2)), matrices) if swap else matrices
 
 
-def _weights(step: Step, rank: int) -> Array:
-    tensor = step.input(1)
-    step.expect_rank(tensor, rank)
+def _weights(node: TfliteNode, rank: int) -> Array:
+    tensor = node.input(1)
+    expect_rank(tensor, rank)
     expect(tensor, BYTE_TYPES)
     if tensor.size == 0:
         raise InvalidValueError(f"{tensor.name!r}: expected weights, got shape {tensor.shape}")
-    return step.builder.value(tensor)
+    return node.array(1)
 
 
 def _layer(
-    step: Step,
+    node: TfliteNode,
     kind: LayerKind,
     x: Tensor,
     weights: Array,
@@ -141,7 +142,7 @@ def _layer(
     bias_index: int = 2,
 ) -> Conv:
     """The layer with `weights` in `Conv`'s order. `channel_axis` is the output channel's axis in the file."""
-    channels, stored, bias = len(weights), step.input(1), step.optional(bias_index)
+    channels, stored, bias = len(weights), node.input(1), node.optional(bias_index)
     if (filters := stored.quantization) is None:
         raise InvalidValueError(f"{stored.name!r}: expected the weights to have a scale, got none")
     if not filters.per_tensor and filters.axis != channel_axis:
@@ -150,22 +151,22 @@ def _layer(
         expect(bias, (INT32, INT64) if x.dtype == INT16 else (INT32,))
     zero_points = filters.zero_points
     if zero_points.any() and weights.dtype == INT8 and (kind != "fully_connected" or not filters.per_tensor):
-        step.fidelity = "borrowed"  # TFLite's kernels refuse or ignore them, and Circle's format allows them
-        if step.source.format == "tflite" and step.profile.family == "tflite":
-            step.builder.remarks.append(f"Like the runtime, qconv ignores the zero points of int8 {stored.name!r}.")
+        node.fidelity = "borrowed"  # TFLite's kernels refuse or ignore them, and Circle's format allows them
+        if node.source.format == "tflite" and node.profile.family == "tflite":
+            node.builder.remarks.append(f"Like the runtime, qconv ignores the zero points of int8 {stored.name!r}.")
             zero_points = np.zeros(1, INT64)
     elif weights.dtype != (UINT8 if x.dtype == UINT8 else INT8) or (x.dtype == UINT8 and not filters.per_tensor):
-        step.fidelity = "borrowed"
-    narrow = bias.dtype == INT32 if bias is not None else step.option("quantized_bias_type") == "int32"
-    if bias is None and kind == "fully_connected" and step.option("quantized_bias_type") != "int64":
-        narrow |= step.rules.unbiased_int16_sums == 32
-    step.uses("int16 with int32 sums", x.dtype == INT16 and narrow)
-    step.uses("per-channel", not filters.per_tensor)
-    step.uses("unequal dilations", len(set(window.dilations)) > 1)
+        node.fidelity = "borrowed"
+    narrow = bias.dtype == INT32 if bias is not None else node.option("quantized_bias_type") == "int32"
+    if bias is None and kind == "fully_connected" and node.option("quantized_bias_type") != "int64":
+        narrow |= node.rules.unbiased_int16_sums == 32
+    node.uses("int16 with int32 sums", x.dtype == INT16 and narrow)
+    node.uses("per-channel", not filters.per_tensor)
+    node.uses("unequal dilations", len(set(window.dilations)) > 1)
     op = (TransposedConv if kind == "transposed" else Conv)(
         weights=weights,
         weight_zero_points=np.broadcast_to(zero_points, channels),
-        bias=np.zeros(channels, INT64) if bias is None else step.builder.value(bias).reshape(-1).astype(INT64),
+        bias=np.zeros(channels, INT64) if bias is None else node.array(bias_index).reshape(-1).astype(INT64),
         input_zero_point=quantization_of(x).zero_point,
         window=window,
         groups=groups,
@@ -174,13 +175,13 @@ def _layer(
         wide=x.dtype == INT16 and not narrow,
     )
     return quantized_conv(
-        step.profile,
+        node.profile,
         op,
         input_dtype=x.dtype,
         input_scale=quantization_of(x).scale,
         weight_scales=filters.scales,
-        output=quantization_of(step.y),
-        output_dtype=step.y.dtype,
-        activation=step.activation,
+        output=quantization_of(node.y),
+        output_dtype=node.y.dtype,
+        activation=node.activation,
         kind=kind,
     )

@@ -10,8 +10,8 @@ from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.types import BYTE_TYPES, INT32, INT64, type_range
 from qconv.frontend.compositions.pooling import rescaled_sum
+from qconv.frontend.tflite.node import QUANTIZED_TYPES, TfliteNode, lowers, quantization_of
 from qconv.frontend.tflite.reduction import plain_reduce, reduced_axes
-from qconv.frontend.tflite.step import QUANTIZED_TYPES, Step, lowers, quantization_of
 from qconv.frontend.tflite.tables import scale_ratio
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.reduction import Reduce
@@ -22,26 +22,26 @@ _MOST_CHECKED_SUMS = 2**18
 
 
 @lowers("MEAN", "SUM", inputs=2, constants=(1,))
-def _mean(step: Step) -> None:
-    if step.x.dtype not in QUANTIZED_TYPES:
-        plain_reduce(step)
+def _mean(node: TfliteNode) -> None:
+    if node.x.dtype not in QUANTIZED_TYPES:
+        plain_reduce(node)
         return
-    x, y, rules, is_mean = quantization_of(step.x), quantization_of(step.y), step.rules, step.node.kind == "MEAN"
-    axes, keeps = reduced_axes(step), bool(step.option("keep_dims"))
-    count = max(math.prod(step.x.shape[axis] for axis in axes), 1)
-    requantizer = step.requantizer(rules.fixed_point_mean if is_mean else rules.fixed_point_sum, x.scale / y.scale)
-    is_spatial = is_mean and keeps and axes == (1, 2) and len(step.x.shape) == 4 and step.x.dtype in BYTE_TYPES
+    x, y, rules, is_mean = quantization_of(node.x), quantization_of(node.y), node.rules, node.kind == "MEAN"
+    axes, keeps = reduced_axes(node), bool(node.option("keep_dims"))
+    count = max(math.prod(node.x.shape[axis] for axis in axes), 1)
+    requantizer = node.requantizer(rules.fixed_point_mean if is_mean else rules.fixed_point_sum, x.scale / y.scale)
+    is_spatial = is_mean and keeps and axes == (1, 2) and len(node.x.shape) == 4 and node.x.dtype in BYTE_TYPES
     if rules.spatial_mean and is_spatial:
-        step.finish(rescaled_sum(axes, keeps, 0, _spatial(step, rules.spatial_mean, count)), step.x)
+        node.finish(rescaled_sum(axes, keeps, 0, _spatial(node, rules.spatial_mean, count)), node.x)
     elif (method := rules.mean if is_mean else rules.sum) == "fixed-point":
-        step.finish(rescaled_sum(axes, keeps, x.zero_point, _divided(requantizer, count if is_mean else 1)), step.x)
+        node.finish(rescaled_sum(axes, keeps, x.zero_point, _divided(requantizer, count if is_mean else 1)), node.x)
     elif method == "float":
-        factor = scale_ratio(step) * (np.float32(1) / np.float32(count if is_mean else 1))
+        factor = scale_ratio(node) * (np.float32(1) / np.float32(count if is_mean else 1))
         offset = -np.float32(count * x.zero_point) * factor
-        _finish_in_floats(step, count, factor, offset, rules.float_sum)
+        _finish_in_floats(node, count, factor, offset, rules.float_sum)
     else:
-        offset = np.float32(-x.zero_point) * scale_ratio(step) * np.float32(count)
-        _finish_in_floats(step, count, scale_ratio(step), offset, rules.float_half_away_sum)
+        offset = np.float32(-x.zero_point) * scale_ratio(node) * np.float32(count)
+        _finish_in_floats(node, count, scale_ratio(node), offset, rules.float_half_away_sum)
 
 
 def _divided(requantizer: Requantizer, count: int) -> Requantizer:
@@ -55,29 +55,29 @@ def _divided(requantizer: Requantizer, count: int) -> Requantizer:
     )
 
 
-def _spatial(step: Step, rule: Rescale, count: int) -> Requantizer:
+def _spatial(node: TfliteNode, rule: Rescale, count: int) -> Requantizer:
     """Rescales the raw sum. The input's zero point is rounded on its own, and joins the output's."""
-    x, y = quantization_of(step.x), quantization_of(step.y)
+    x, y = quantization_of(node.x), quantization_of(node.y)
     input_scale, output_scale = np.float32(x.scale), np.float32(y.scale)
     shift = np.float32(x.zero_point) * input_scale / output_scale
     offset = int(np.clip(shift + np.copysign(np.float32(0.5), shift), -(2.0**30), 2.0**30))
-    return Requantizer.of(rule, input_scale / (np.float32(count) * output_scale), y.zero_point - offset, step.y.dtype)
+    return Requantizer.of(rule, input_scale / (np.float32(count) * output_scale), y.zero_point - offset, node.y.dtype)
 
 
-def _finish_in_floats(step: Step, count: int, factor: np.float32, offset: np.float32, rule: Rescale) -> None:
+def _finish_in_floats(node: TfliteNode, count: int, factor: np.float32, offset: np.float32, rule: Rescale) -> None:
     """round(raw sum * factor + offset) in float32. `rule` gives the ties, and when the zero point is added."""
-    late = quantization_of(step.y).zero_point
+    late = quantization_of(node.y).zero_point
     if rule.zero_point_first:
         offset, late = offset + np.float32(late), 0
     finish = Map(
-        rescale_in_floats, factor=factor, offset=offset, rounding=rule.rounding, zero_point=late, dtype=step.y.dtype
+        rescale_in_floats, factor=factor, offset=offset, rounding=rule.rounding, zero_point=late, dtype=node.y.dtype
     )
-    axes, keeps, (low, high) = reduced_axes(step), bool(step.option("keep_dims")), type_range(step.x.dtype)
+    axes, keeps, (low, high) = reduced_axes(node), bool(node.option("keep_dims")), type_range(node.x.dtype)
     if count * (high - low) <= _MOST_CHECKED_SUMS:
         # Often a plain rescale gives the same byte for every possible sum, and `diff` can take that one apart.
-        sums, zero_point = np.arange(count * low, count * high + 1), quantization_of(step.x).zero_point
-        plain = step.requantizer(rule, float(factor))
+        sums, zero_point = np.arange(count * low, count * high + 1), quantization_of(node.x).zero_point
+        plain = node.requantizer(rule, float(factor))
         if np.array_equal(plain.apply(sums - count * zero_point), run_op(finish, sums)):
-            step.finish(rescaled_sum(axes, keeps, zero_point, plain), step.x)
+            node.finish(rescaled_sum(axes, keeps, zero_point, plain), node.x)
             return
-    step.finish(Reduce("sum", axes, keeps, terms=Map(elementwise.convert, dtype=INT32), finish=finish), step.x)
+    node.finish(Reduce("sum", axes, keeps, terms=Map(elementwise.convert, dtype=INT32), finish=finish), node.x)

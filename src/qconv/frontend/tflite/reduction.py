@@ -12,7 +12,8 @@ from qconv.errors import UnsupportedError
 from qconv.frontend.compositions.indexing import arg_extreme
 from qconv.frontend.compositions.normalization import l2_normalization
 from qconv.frontend.compositions.pooling import average_pool
-from qconv.frontend.tflite.step import Step, axis_index, lowers, quantization_of, same_quantization
+from qconv.frontend.node import expect_rank, positive_axis
+from qconv.frontend.tflite.node import TfliteNode, lowers, quantization_of, same_quantization
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.reduction import Pool, Reduce, Reduction
 from qconv.graph.tensor import Shape
@@ -28,22 +29,22 @@ _REDUCTIONS: dict[str, Reduction] = {
 
 
 @lowers("AVERAGE_POOL_2D", "MAX_POOL_2D")
-def _pool(step: Step) -> None:
-    step.expect_rank(step.x, 4)
-    window = step.window((step.option("filter_height"), step.option("filter_width")), step.x.shape[1:3])
-    window = _trimmed(window, step.x.shape[1:3])
-    is_max = step.node.kind == "MAX_POOL_2D"
-    is_float = step.x.dtype == FLOAT32
-    bounds = None if is_float or step.activation == "none" else step.bounds()
+def _pool(node: TfliteNode) -> None:
+    expect_rank(node.x, 4)
+    window = node.window((node.option("filter_height"), node.option("filter_width")), node.x.shape[1:3])
+    window = _trimmed(window, node.x.shape[1:3])
+    is_max = node.kind == "MAX_POOL_2D"
+    is_float = node.x.dtype == FLOAT32
+    bounds = None if is_float or node.activation == "none" else node.bounds()
     largest = Pool(function="max", window=window, channels_last=True, bounds=bounds)
-    op = largest if is_max else average_pool(window, True, step.x.dtype, bounds)
+    op = largest if is_max else average_pool(window, True, node.x.dtype, bounds)
     if is_float:
-        step.fidelity = None if is_max else "inexact"
-        step.finish_plain(op, step.x)
+        node.fidelity = None if is_max else "inexact"
+        node.finish_plain(op, node.x)
         return
-    if not same_quantization(step.x, step.y):  # TFLite Micro refuses this, and LiteRT ignores the scales
-        step.fidelity = "borrowed"
-    step.finish(op, step.x)
+    if not same_quantization(node.x, node.y):  # TFLite Micro refuses this, and LiteRT ignores the scales
+        node.fidelity = "borrowed"
+    node.finish(op, node.x)
 
 
 def _trimmed(window: Window, image: Shape) -> Window:
@@ -53,34 +54,32 @@ def _trimmed(window: Window, image: Shape) -> Window:
     return replace(window, kernel=tuple(np.subtract(window.kernel, lost).tolist()), before=before, after=after)
 
 
-def reduced_axes(step: Step) -> tuple[int, ...]:
-    return tuple(sorted({axis_index(axis, len(step.x.shape)) for axis in step.integers(1)}))
+def reduced_axes(node: TfliteNode) -> tuple[int, ...]:
+    return tuple(sorted({positive_axis(axis, len(node.x.shape)) for axis in node.integers(1)}))
 
 
 @lowers("REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", inputs=2, constants=(1,))
-def plain_reduce(step: Step) -> None:
-    x, function, axes = step.x, _REDUCTIONS[step.node.kind], reduced_axes(step)
+def plain_reduce(node: TfliteNode) -> None:
+    x, function, axes = node.x, _REDUCTIONS[node.kind], reduced_axes(node)
     if function not in ("max", "min"):
-        expect(x, (FLOAT32,) if step.node.kind == "MEAN" else (FLOAT32, INT32, INT64))
-        step.fidelity = "inexact" if x.dtype == FLOAT32 else None
-    mean = Map(elementwise.mean, count=math.prod(x.shape[axis] for axis in axes)) if step.node.kind == "MEAN" else None
-    step.finish(Reduce(function, axes, bool(step.option("keep_dims")), finish=mean), x)
+        expect(x, (FLOAT32,) if node.kind == "MEAN" else (FLOAT32, INT32, INT64))
+        node.fidelity = "inexact" if x.dtype == FLOAT32 else None
+    mean = Map(elementwise.mean, count=math.prod(x.shape[axis] for axis in axes)) if node.kind == "MEAN" else None
+    node.finish(Reduce(function, axes, bool(node.option("keep_dims")), finish=mean), x)
 
 
 @lowers("L2_NORMALIZATION")
-def _l2_normalization(step: Step) -> None:
-    if step.activation != "none":
-        raise UnsupportedError(f"fused activation: expected none, got {step.activation!r}")
-    if step.x.dtype == FLOAT32:
-        step.fidelity = "inexact"
-    zero_point = 0 if step.x.dtype == FLOAT32 else quantization_of(step.x).zero_point
-    step.finish(*l2_normalization(step.inner, step.x, zero_point))
+def _l2_normalization(node: TfliteNode) -> None:
+    if node.activation != "none":
+        raise UnsupportedError(f"fused activation: expected none, got {node.activation!r}")
+    if node.x.dtype == FLOAT32:
+        node.fidelity = "inexact"
+    zero_point = 0 if node.x.dtype == FLOAT32 else quantization_of(node.x).zero_point
+    node.finish(*l2_normalization(node.inner, node.x, zero_point))
 
 
 @lowers("ARG_MAX", "ARG_MIN", inputs=2, constants=(1,))
-def _arg_max(step: Step) -> None:
-    x, axis = step.x, axis_index(step.integers(1, 1)[0], len(step.x.shape))
-    dtype = INT64 if step.y.dtype == INT64 else INT32
-    step.finish(
-        *arg_extreme(step.inner, x, axis, step.node.kind == "ARG_MAX", last=False, keep_axis=False, dtype=dtype)
-    )
+def _arg_max(node: TfliteNode) -> None:
+    x, axis = node.x, positive_axis(node.integers(1, 1)[0], len(node.x.shape))
+    dtype = INT64 if node.y.dtype == INT64 else INT32
+    node.finish(*arg_extreme(node.inner, x, axis, node.kind == "ARG_MAX", last=False, keep_axis=False, dtype=dtype))

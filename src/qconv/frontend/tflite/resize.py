@@ -9,8 +9,9 @@ from qconv.arithmetic.rounding import round_float, shift_right
 from qconv.arithmetic.types import FLOAT32, INT32, INT64, UINT8, Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions.indexing import along, corners
+from qconv.frontend.node import expect_rank
 from qconv.frontend.tflite.indexing import finish_picking
-from qconv.frontend.tflite.step import QUANTIZED_TYPES, Step, lowers
+from qconv.frontend.tflite.node import QUANTIZED_TYPES, TfliteNode, lowers
 from qconv.graph.ops.map import Map
 from qconv.graph.quantized import fixed_point_bilinear, float_bilinear
 
@@ -28,9 +29,9 @@ class Neighbours(NamedTuple):
 class _Axis:
     """One axis of a resize. A step of the output covers `span / steps` of the input."""
 
-    def __init__(self, step: Step, size: int, count: int) -> None:
+    def __init__(self, node: TfliteNode, size: int, count: int) -> None:
         self.size, self.indices = size, np.arange(count)
-        self.aligns, self.centres = step.option("align_corners"), step.option("half_pixel_centers")
+        self.aligns, self.centres = node.option("align_corners"), node.option("half_pixel_centers")
         ends = int(self.aligns and count > 1)
         self.span, self.steps = size - ends, count - ends
         self.scale = np.float32(self.span) / np.float32(self.steps)
@@ -63,38 +64,38 @@ class _Axis:
         return np.clip(places, 0, self.size - 1).astype(INT64)
 
 
-def _axes(step: Step) -> tuple[_Axis, _Axis]:
-    step.expect_rank(step.x, 4)
-    (batch, *image, channels), size = step.x.shape, step.integers(1, 2)
+def _axes(node: TfliteNode) -> tuple[_Axis, _Axis]:
+    expect_rank(node.x, 4)
+    (batch, *image, channels), size = node.x.shape, node.integers(1, 2)
     if min(*image, *size) < 1:
         raise InvalidValueError(f"size: expected to resize an image to an image, got {image} to {size}")
-    step.expect_output((batch, *size, channels), step.x.dtype)
-    step.builder.limits.check_tensor(step.y.name, (max(size),), INT64.itemsize)
-    return _Axis(step, image[0], size[0]), _Axis(step, image[1], size[1])
+    node.expect_output((batch, *size, channels), node.x.dtype)
+    node.builder.limits.check_tensor(node.y.name, (max(size),), INT64.itemsize)
+    return _Axis(node, image[0], size[0]), _Axis(node, image[1], size[1])
 
 
 @lowers("RESIZE_NEAREST_NEIGHBOR", inputs=2, constants=(1,))
-def _nearest(step: Step) -> None:
-    in_16_bits = step.x.dtype == UINT8 and step.rules.nearest_uint8 == "16-bit"
-    finish_picking(step, step.x, {index: axis.nearest(in_16_bits) for index, axis in enumerate(_axes(step), start=1)})
+def _nearest(node: TfliteNode) -> None:
+    in_16_bits = node.x.dtype == UINT8 and node.rules.nearest_uint8 == "16-bit"
+    finish_picking(node, node.x, {index: axis.nearest(in_16_bits) for index, axis in enumerate(_axes(node), start=1)})
 
 
 @lowers("RESIZE_BILINEAR", inputs=2, constants=(1,))
-def _bilinear(step: Step) -> None:
-    (rows, columns), method, dtype = _axes(step), step.rules.bilinear, step.x.dtype
-    expect(step.x, (*QUANTIZED_TYPES, FLOAT32))
+def _bilinear(node: TfliteNode) -> None:
+    (rows, columns), method, dtype = _axes(node), node.rules.bilinear, node.x.dtype
+    expect(node.x, (*QUANTIZED_TYPES, FLOAT32))
     if rows.aligns and rows.centres:
         raise InvalidValueError("expected align_corners or half_pixel_centers, got both")
     if method == "11-bit" and dtype != FLOAT32:
         op, locate = Map(fixed_point_bilinear, bits=11, rounding="half-up"), _Axis.in_11_bits
     elif dtype in (UINT8, FLOAT32):
         op, locate = Map(float_bilinear, weights_first=method != "reference"), _Axis.in_floats
-        step.fidelity = "inexact" if dtype == FLOAT32 else None
+        node.fidelity = "inexact" if dtype == FLOAT32 else None
     else:
         op, locate = Map(fixed_point_bilinear, bits=10, rounding="half-away"), _Axis.in_10_bits
     axes = {1: locate(rows), 2: locate(columns)}
-    neighbours = corners(step.inner, step.x, {axis: found[:2] for axis, found in axes.items()})
+    neighbours = corners(node.inner, node.x, {axis: found[:2] for axis, found in axes.items()})
     weight_type = FLOAT32 if op.formula is float_bilinear else INT32
-    step.finish(
-        op, *neighbours, *(step.constant(along(found.weight, axis, 4), weight_type) for axis, found in axes.items())
+    node.finish(
+        op, *neighbours, *(node.constant(along(found.weight, axis, 4), weight_type) for axis, found in axes.items())
     )

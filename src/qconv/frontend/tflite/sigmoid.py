@@ -1,4 +1,4 @@
-"""LOGISTIC and TANH."""
+"""The tables of LOGISTIC and TANH."""
 
 import math
 
@@ -8,8 +8,8 @@ from qconv.arithmetic import fixed_point, functions
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale, split_multipliers
 from qconv.arithmetic.rounding import shift_right
-from qconv.arithmetic.types import FLOAT32, INT8, INT16, INT32, INT64, Array, type_range
-from qconv.frontend.tflite.step import Step, lowers, quantization_of
+from qconv.arithmetic.types import INT8, INT16, INT32, INT64, Array, type_range
+from qconv.frontend.tflite.node import TfliteNode, quantization_of
 from qconv.frontend.tflite.tables import centered_values, finish_quantized, finish_table, real_values
 from qconv.graph.ops.map import Map
 from qconv.reference import run_op
@@ -21,23 +21,17 @@ _RAISED_KNOTS = (
 )  # fmt: skip
 
 
-@lowers("LOGISTIC", "TANH")
-def _sigmoid(step: Step) -> None:
-    op = Map(functions.tanh if step.node.kind == "TANH" else functions.logistic)
-    if step.x.dtype == FLOAT32:
-        step.fidelity = "inexact"
-        step.finish(op, step.x)
-        return
-    is_tanh, method = step.node.kind == "TANH", step.rules.sigmoid
-    values, scale = centered_values(step), quantization_of(step.x).scale
-    if step.x.dtype == INT16:
-        finish_table(step, _int16_sigmoid(values, scale, is_tanh, step.rules.polynomial_int16_sigmoid))
-    elif method == "fixed-point" and step.x.dtype == INT8:
-        finish_table(step, _fixed_point_sigmoid(step.rules.sigmoid_input, values, scale, is_tanh))
+def sigmoid(node: TfliteNode, op: Map) -> None:
+    is_tanh, method = node.kind == "TANH", node.rules.sigmoid
+    values, scale = centered_values(node), quantization_of(node.x).scale
+    if node.x.dtype == INT16:
+        finish_table(node, _int16_sigmoid(values, scale, is_tanh, node.rules.polynomial_int16_sigmoid))
+    elif method == "fixed-point" and node.x.dtype == INT8:
+        finish_table(node, _fixed_point_sigmoid(node.rules.sigmoid_input, values, scale, is_tanh))
     elif is_tanh or method == "float64":
-        finish_quantized(step, run_op(op, real_values(step)))
+        finish_quantized(node, run_op(op, real_values(node)))
     else:
-        finish_quantized(step, 1 / (1 + functions.exp(-real_values(step))))
+        finish_quantized(node, 1 / (1 + functions.exp(-real_values(node))))
 
 
 def _fixed_point_sigmoid(rule: Rescale, values: Array, scale: float, is_tanh: bool) -> Array:

@@ -13,62 +13,62 @@ from qconv.arithmetic.rounding import round_float
 from qconv.arithmetic.types import FLOAT32, INT16, INT32, INT32_MAX, INT64, Array, type_range
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions import Emit, softmax
-from qconv.frontend.tflite.step import Step, lowers, quantization_of
+from qconv.frontend.tflite.node import TfliteNode, lowers, quantization_of
 from qconv.graph.tensor import Tensor
 
 _TOO_FAR = -(2**31)
 
 
 @lowers("SOFTMAX")
-def _softmax(step: Step) -> None:
-    if not 0 <= (beta := step.option("beta", 0.0)) < math.inf:
+def _softmax(node: TfliteNode) -> None:
+    if not 0 <= (beta := node.option("beta", 0.0)) < math.inf:
         raise InvalidValueError(f"beta: expected a finite number that is not negative, got {beta}")
-    if step.x.dtype == FLOAT32:
-        step.fidelity = "inexact"
-        step.finish(*softmax.softmax(*_along_rows(step), functions.exp, "in-order", beta))
+    if node.x.dtype == FLOAT32:
+        node.fidelity = "inexact"
+        node.finish(*softmax.softmax(*_along_rows(node), functions.exp, "in-order", beta))
         return
-    scale, y, dtype = quantization_of(step.x).scale, quantization_of(step.y), step.y.dtype
-    if step.x.dtype == INT16:
-        last = softmax.in_16_bits(*_along_rows(step), *_int16_softmax(step, scale * beta))
-    elif step.rules.softmax == "float":
+    scale, y, dtype = quantization_of(node.x).scale, quantization_of(node.y), node.y.dtype
+    if node.x.dtype == INT16:
+        last = softmax.in_16_bits(*_along_rows(node), *_int16_softmax(node, scale * beta))
+    elif node.rules.softmax == "float":
         last = softmax.by_reciprocal(
-            *_along_rows(step), _float_exponentials(np.float32(scale) * np.float32(beta)), y, dtype
+            *_along_rows(node), _float_exponentials(np.float32(scale) * np.float32(beta)), y, dtype
         )
     else:
         last = softmax.in_fixed_point(
-            *_along_rows(step), _fixed_point_exponentials(_fixed_point_exponents(step, scale * beta)), dtype
+            *_along_rows(node), _fixed_point_exponentials(_fixed_point_exponents(node, scale * beta)), dtype
         )
-    step.finish(*last)
+    node.finish(*last)
 
 
 @lowers("LOG_SOFTMAX")
-def _log_softmax(step: Step) -> None:
-    if step.x.dtype == FLOAT32:
-        step.fidelity = "inexact"
-        step.finish(*softmax.softmax(*_along_rows(step), functions.exp, "in-order", log=True))
+def _log_softmax(node: TfliteNode) -> None:
+    if node.x.dtype == FLOAT32:
+        node.fidelity = "inexact"
+        node.finish(*softmax.softmax(*_along_rows(node), functions.exp, "in-order", log=True))
         return
-    scale, y = quantization_of(step.x).scale, quantization_of(step.y)
-    if (y.scale, y.zero_point) != (wanted := (1 / 16, type_range(step.y.dtype)[1])):
+    scale, y = quantization_of(node.x).scale, quantization_of(node.y)
+    if (y.scale, y.zero_point) != (wanted := (1 / 16, type_range(node.y.dtype)[1])):
         raise InvalidValueError(f"output scale and zero point: expected {wanted}, got {(y.scale, y.zero_point)}")
-    if step.rules.softmax == "float":
-        last = softmax.log_in_float(*_along_rows(step), _float_exponentials(np.float32(scale)), scale, y)
+    if node.rules.softmax == "float":
+        last = softmax.log_in_float(*_along_rows(node), _float_exponentials(np.float32(scale)), scale, y)
     else:
-        exponents = _fixed_point_exponents(step, scale)
-        last = softmax.log_in_fixed_point(*_along_rows(step), _fixed_point_exponentials(exponents), exponents)
-    step.finish(*last)
+        exponents = _fixed_point_exponents(node, scale)
+        last = softmax.log_in_fixed_point(*_along_rows(node), _fixed_point_exponentials(exponents), exponents)
+    node.finish(*last)
 
 
-def _along_rows(step: Step) -> tuple[Emit, Tensor, tuple[int]]:
-    return step.inner, step.x, (len(step.x.shape) - 1,)
+def _along_rows(node: TfliteNode) -> tuple[Emit, Tensor, tuple[int]]:
+    return node.inner, node.x, (len(node.x.shape) - 1,)
 
 
 def _float_exponentials(scale: np.float32) -> Array:
     return functions.exp(-scale * np.arange(256, dtype=np.float32))
 
 
-def _fixed_point_exponents(step: Step, scale: float) -> Array:
+def _fixed_point_exponents(node: TfliteNode, scale: float) -> Array:
     """Minus each distance in Q5, or `_TOO_FAR` where the runtimes leave it out."""
-    to_q5 = Requantizer.of(step.rules.softmax_input, min(scale * 2.0**26, INT32_MAX), 0, INT32)
+    to_q5 = Requantizer.of(node.rules.softmax_input, min(scale * 2.0**26, INT32_MAX), 0, INT32)
     distances = np.arange(256)
     inside = distances <= fixed_point.input_radius(5, int(to_q5.shifts[0]))
     return np.where(inside, to_q5.apply(-distances * inside).astype(INT64), _TOO_FAR)
@@ -78,11 +78,10 @@ def _fixed_point_exponentials(exponents: Array) -> Array:
     return np.where(exponents == _TOO_FAR, 0, fixed_point.exp_of_negative(exponents, 5)).astype(INT32)
 
 
-def _int16_softmax(step: Step, scale: float) -> tuple[Array, Array]:
-    exponentials, reciprocals = _int16_tables(step.rules.int16_softmax_tables)
-    scaled = (
-        Requantizer.of(step.rules.softmax_input, scale / (10 / 65535), 0, INT32).apply(-np.arange(65536)).astype(INT64)
-    )
+def _int16_softmax(node: TfliteNode, scale: float) -> tuple[Array, Array]:
+    exponentials, reciprocals = _int16_tables(node.rules.int16_softmax_tables)
+    to_table = Requantizer.of(node.rules.softmax_input, scale / (10 / 65535), 0, INT32)
+    scaled = to_table.apply(-np.arange(65536)).astype(INT64)
     return exponentials[np.clip(scaled + 65535, 0, 65535)], reciprocals
 
 

@@ -1,26 +1,29 @@
-"""One node of the file, as the function that lowers it sees it."""
+"""The supported operators, and what TFLite adds to the view of a node: options, scales and declared outputs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from qconv.arithmetic import elementwise
 from qconv.arithmetic.activation import ACTIVATIONS, activation_bounds
-from qconv.arithmetic.expr import expect
-from qconv.arithmetic.profile import Fidelity, Profile
+from qconv.arithmetic.profile import Fidelity
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import EXACT, Rescale
 from qconv.arithmetic.tflite_rules import TfliteRules
-from qconv.arithmetic.types import BYTE_TYPES, INT16, INT32, INT64, Array, DType
+from qconv.arithmetic.types import BYTE_TYPES, INT16, INT32, Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from qconv.frontend.builder import Builder
-from qconv.frontend.node import Registry
+from qconv.frontend.node import NodeView, Registry
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.map import Map
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
 from qconv.graph.tensor import Quantization, Tensor
 from qconv.graph.window import Window
+
+REGISTRY = Registry()
+lowers = REGISTRY.lowers
+"""Only the least number of inputs is checked: optional ones follow, and the runtimes pass over any more."""
 
 QUANTIZED_TYPES = (*BYTE_TYPES, INT16)
 UNSCALED = Requantizer.of(EXACT, 1, 0, INT32)
@@ -55,21 +58,14 @@ def clamp_of(activation: str) -> Map:
     return Map(elementwise.clamp, low=low, high=high)
 
 
-def axis_index(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise InvalidValueError(f"axis: expected {-rank} to {rank - 1}, got {axis}")
-    return axis % rank
-
-
-@dataclass
-class Step:
-    source: SourceGraph
-    node: SourceNode
-    builder: Builder
-    profile: Profile
-    """Under a delegate, the profile of whichever part runs this node."""
-    fidelity: Fidelity | None = None
-    """Set by a lowering that knows the runtime to refuse this node, or its floats to be inexact."""
+class TfliteNode(NodeView):
+    def __init__(self, origin: SourceNode, builder: Builder, source: SourceGraph) -> None:
+        super().__init__(origin, builder)
+        self.source, self.kind = source, origin.kind
+        self.profile = builder.profile
+        """Under a delegate, the profile of whichever part runs this node."""
+        self.fidelity: Fidelity | None = None
+        """Set by a lowering that knows the runtime to refuse this node, or its floats to be inexact."""
 
     @property
     def rules(self) -> TfliteRules:
@@ -82,37 +78,16 @@ class Step:
     @property
     def data(self) -> Tensor:
         """The input that holds the values, which is not the first for every operator."""
-        return self.input(_DATA_INPUTS.get(self.node.kind, 0))
+        return self.input(_DATA_INPUTS.get(self.kind, 0))
 
     @property
     def y(self) -> SourceTensor:
         """The first output, as the file declares it."""
-        return self.source.tensors[self.node.outputs[0]]
-
-    def input(self, index: int) -> Tensor:
-        if (tensor := self.optional(index)) is None:
-            raise InvalidValueError(f"expected input {index}, which is left out")
-        return tensor
-
-    def optional(self, index: int) -> Tensor | None:
-        name = self.node.inputs[index] if index < len(self.node.inputs) else ""
-        return self.builder.tensors[name] if name else None
-
-    def inputs(self) -> list[Tensor]:
-        return [self.input(index) for index in range(len(self.node.inputs))]
-
-    def integers(self, index: int, count: int | None = None) -> list[int]:
-        """The values of an input that holds sizes or axes."""
-        tensor = self.input(index)
-        expect(tensor, (INT32, INT64))
-        if count is not None and tensor.size != count:
-            raise InvalidValueError(f"{tensor.name!r}: expected {count} value(s), got shape {tensor.shape}")
-        self.builder.limits.check("nodes", tensor.size, f"number of values in {tensor.name!r}")
-        return self.builder.value(tensor).reshape(-1).tolist()
+        return self.source.tensors[self.origin.outputs[0]]
 
     def option(self, name: str, default: Any = 0) -> Any:
         """A runtime reads an absent options table as zeros."""
-        return self.node.attributes.get(name, default)
+        return self.origin.attributes.get(name, default)
 
     @property
     def activation(self) -> str:
@@ -138,18 +113,19 @@ class Step:
             raise InvalidValueError(f"padding: expected 'same' or 'valid', got {padding!r}")
         return window.padded_same(image) if padding == "same" else window
 
-    def expect_rank(self, tensor: Tensor, *ranks: int) -> None:
-        if len(tensor.shape) not in ranks:
-            expected = " or ".join(map(str, ranks))
-            raise InvalidValueError(f"{tensor.name!r}: expected rank {expected}, got shape {tensor.shape}")
-
     def constant(self, values: Any, dtype: DType) -> Tensor:
         return self.builder.constant(np.asarray(values, dtype))
 
-    def inner(self, op: Op, *inputs: Tensor | Array, quantization: Quantization | None = None) -> Tensor:
-        """A node on the way to the output."""
-        inherited = getattr(inputs[0], "quantization", None)
-        return self.builder.emit(op, inputs, None, quantization or inherited, self._fidelity())
+    def inner(
+        self,
+        op: Op,
+        *inputs: Tensor | Array,
+        quantization: Quantization | None = None,
+        fidelity: Fidelity | None = None,
+    ) -> Tensor:
+        """It keeps its first input's quantization, unless it is given another."""
+        quantization = quantization or getattr(inputs[0], "quantization", None)
+        return super().inner(op, *inputs, quantization=quantization, fidelity=fidelity or self._fidelity())
 
     def finish(self, op: Op, *inputs: Tensor, output: int = 0) -> None:
         """The node that writes an output."""
@@ -158,7 +134,7 @@ class Step:
 
     def expect_output(self, shape: tuple[int, ...], dtype: DType, output: int = 0) -> SourceTensor:
         """Raise unless an output of this shape and type is within the limits, and is what the file declares."""
-        declared = self.source.tensors[self.node.outputs[output]]
+        declared = self.source.tensors[self.origin.outputs[output]]
         self.builder.limits.check_tensor(declared.name, shape, dtype.itemsize)
         if dtype != declared.dtype:
             raise InvalidTypeError(f"{declared.name!r} is declared as {declared.dtype}, but comes out as {dtype}")
@@ -183,12 +159,8 @@ class Step:
 
     def uses(self, feature: str, condition: object = True) -> None:
         """Note a feature of this node that some runtimes lack."""
-        if condition and self.rules.lacks_feature(self.node.kind, feature):
+        if condition and self.rules.lacks_feature(self.kind, feature):
             self.fidelity = "borrowed"
 
     def _fidelity(self) -> Fidelity | None:
-        return self.fidelity or (None if self.rules.runs(self.node.kind, self.data.dtype.name) else "borrowed")
-
-
-REGISTRY = Registry()
-lowers = REGISTRY.lowers
+        return self.fidelity or (None if self.rules.runs(self.kind, self.data.dtype.name) else "borrowed")
