@@ -26,7 +26,7 @@ _UNARY = (
     Map(elementwise.gelu, erf=mlas.polynomial_erf),
     Map(functions.tanh),
 )
-_ORDERS = ("in-order", "pairwise", "four-lanes", "eight-lanes", "aligned-lanes")
+_ORDERS = ("in-order", "pairwise", "four-lanes", "eight-lanes", "aligned-lanes", "sixteen-masked-lanes")
 
 
 class RandomFloats(RandomGraph):
@@ -34,7 +34,9 @@ class RandomFloats(RandomGraph):
         return self.rng.normal(0, 1, shape).astype(FLOAT32)
 
     def order(self):
-        return self.pick([ProductOrder(4, False), ProductOrder(16, True), ProductOrder(128, True)])
+        return self.pick(
+            [ProductOrder(4, False), ProductOrder(16, True), ProductOrder(128, True), ProductOrder(36, True, 4)]
+        )
 
     def float_conv(self, x, channels_last):
         channels, size = (x.shape[-1], x.shape[1:-1]) if channels_last else (x.shape[1], x.shape[2:])

@@ -214,12 +214,12 @@ def softsign(x: Term) -> Term:
     return x / (abs(x) + 1)
 
 
-def elu(x: Term, *, alpha: float = 1) -> Term:
-    return where(x < 0, functions.expm1(x) * alpha, x)
+def elu(x: Term, *, alpha: float = 1, expm1: Term = functions.expm1) -> Term:
+    return where(x < 0, expm1(x) * alpha, x)
 
 
-def celu(x: Term, *, alpha: float) -> Term:
-    return where(x < 0, functions.expm1(x / alpha) * alpha, x)
+def celu(x: Term, *, alpha: float, expm1: Term = functions.expm1) -> Term:
+    return where(x < 0, expm1(x / alpha) * alpha, x)
 
 
 def selu(x: Term, *, alpha: float, gamma: float) -> Term:
@@ -230,8 +230,8 @@ def swish(x: Term, *, alpha: float, logistic: Term) -> Term:
     return x * logistic(x * alpha)
 
 
-def mish(x: Term, *, tanh: Term) -> Term:
-    return x * tanh(functions.softplus(x))
+def mish(x: Term, *, tanh: Term, softplus: Term = functions.softplus) -> Term:
+    return x * tanh(softplus(x))
 
 
 def gelu(x: Term, *, erf: Term) -> Term:

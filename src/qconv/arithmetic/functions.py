@@ -5,9 +5,10 @@ result is therefore the correctly rounded one for all but about one input in a h
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce, wraps
 
+from qconv.arithmetic.approximation import polynomial, with_limits_of_log
 from qconv.arithmetic.expr import Term, cast, clip, equal, expect, minimum, reinterpret, where, whole
 from qconv.arithmetic.types import FLOAT64, FLOAT_TYPES, INT32, INT64
 
@@ -34,13 +35,8 @@ def in_float64(function: Callable[..., Term]) -> Callable[..., Term]:
     return rounded
 
 
-def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
-    """By Horner's rule, from the highest power."""
-    return reduce(lambda total, coefficient: total * x + coefficient, coefficients)
-
-
 def _series(x: Term, terms: int, coefficient: Callable[[int], float]) -> Term:
-    return _polynomial(x, [coefficient(power) for power in reversed(range(terms))])
+    return polynomial(x, [coefficient(power) for power in reversed(range(terms))])
 
 
 def _power_of_two(exponent: Term) -> Term:
@@ -79,7 +75,7 @@ def log(x: Term) -> Term:
     fraction = reinterpret(bits - (exponent << 52), FLOAT64)
     s, k = (fraction - 1) / (fraction + 1), cast(cast(exponent, INT32), FLOAT64) - cast(tiny, FLOAT64) * 100
     result = k * _LN_2[0] + (k * _LN_2[1] + s * _series(s * s, 11, lambda power: 2 / (2 * power + 1)))
-    return where(x > 0, where(x < math.inf, result, x), where(equal(x, 0), -math.inf, math.nan))
+    return with_limits_of_log(x, result)
 
 
 @in_float64
@@ -103,7 +99,7 @@ def tanh(x: Term) -> Term:
 @in_float64
 def erfc(x: Term) -> Term:
     size = minimum(abs(x), 28)
-    upper = _polynomial((size - 3.75) / (size + 3.75), _SCALED_ERFC) / (1 + 2 * size) * exp(-size * size)
+    upper = polynomial((size - 3.75) / (size + 3.75), _SCALED_ERFC) / (1 + 2 * size) * exp(-size * size)
     return where(x < 0, 2 - upper, upper)
 
 

@@ -6,7 +6,9 @@ from typing import Literal, TypeAlias
 
 Sum: TypeAlias = tuple["range | Sum", ...]
 """A total starts from 0 and takes each item in turn: the terms of a range one by one, an inner sum as a whole."""
-SumOrder: TypeAlias = Literal["in-order", "pairwise", "four-lanes", "eight-lanes", "aligned-lanes"]
+SumOrder: TypeAlias = Literal[
+    "in-order", "pairwise", "four-lanes", "eight-lanes", "aligned-lanes", "eight-masked-lanes", "sixteen-masked-lanes"
+]
 
 
 def sums_by_row(order: SumOrder, count: int, run: int) -> tuple[Sum, ...]:
@@ -22,6 +24,10 @@ def sums_by_row(order: SumOrder, count: int, run: int) -> tuple[Sum, ...]:
             # Four leftover terms are rounded on their own, which matters only where products are fused.
             alone = ((range(at, at + 1),) for at in range(count - count % 8, count - count % 4))
             return ((_folded(_lanes(0, count, 8)), *alone, range(count - count % 4, count)),)
+        case "eight-masked-lanes":
+            return (_by_neighbours([(range(lane, count, 8),) for lane in range(8)]),)
+        case "sixteen-masked-lanes":
+            return (_by_neighbours([((range(at, count, 16),), (range(at + 8, count, 16),)) for at in range(8)]),)
     return tuple(_aligned(min(-row * count % 4, count), count) for row in range(4 if count % 4 else 1))
 
 
@@ -36,6 +42,11 @@ def _folded(lanes: Sequence[Sum]) -> Sum:
     return _folded(list(zip(lanes[:half], lanes[half:], strict=True))) if half else lanes[0]
 
 
+def _by_neighbours(lanes: Sequence[Sum]) -> Sum:
+    """Each two adjacent lanes are added until one is left."""
+    return _by_neighbours(list(zip(lanes[::2], lanes[1::2], strict=True))) if lanes[1:] else lanes[0]
+
+
 def _aligned(head: int, count: int) -> Sum:
     """Two running vectors of four over the part of a row that is aligned in memory, then its head, then its tail."""
     lanes, odd, tail = _lanes(head, count, 8), count - (count - head) % 8, count - (count - head) % 4
@@ -48,8 +59,7 @@ def _pairwise(start: int, count: int) -> Sum:
     if count > 128:
         half = count // 16 * 8
         return _pairwise(start, half), _pairwise(start + half, count - half)
-    a, b, c, d, e, f, g, h = _lanes(start, start + count, 8)
-    return (((a, b), (c, d)), ((e, f), (g, h))), range(start + count - count % 8, start + count)
+    return _by_neighbours(_lanes(start, start + count, 8)), range(start + count - count % 8, start + count)
 
 
 @dataclass(frozen=True)
@@ -59,10 +69,12 @@ class ProductOrder:
     block: int
     fused: bool
     """Whether each product joins its block by one fused multiply-add. Only float32 can."""
+    channels: int = 1
+    """A convolution takes its input channels so many at a time, and takes all of these for each tap in turn."""
 
     def blocks(self, count: int) -> list[range]:
-        """Unfused, a last short block of three terms becomes two and one."""
+        """Unfused blocks of four end in two and one, rather than three."""
         blocks = [range(start, min(start + self.block, count)) for start in range(0, count, self.block)]
-        if not self.fused and blocks and len(blocks[-1]) == 3:
+        if not self.fused and self.block == 4 and blocks and len(blocks[-1]) == 3:
             blocks[-1:] = blocks[-1][:2], blocks[-1][2:]
         return blocks

@@ -39,6 +39,7 @@ class Builder:
         self._fidelity: Fidelity = profile.fidelity if profile.family == family else "borrowed"
         self._inputs = tuple(tensor.name for tensor in inputs if tensor.data is None)
         self._writers: dict[str, Node] = {}
+        self._kept: dict[str, Sequence[str]] = {}
         self._origin = SourceNode("", "", (), ())
 
     @contextmanager
@@ -85,6 +86,10 @@ class Builder:
         self._writers[output] = Node(op, reads, output, self._origin.name, self._origin.kind, self._weaker(fidelity))
         return self.tensors[output]
 
+    def keep_with(self, name: str, others: Sequence[str]) -> None:
+        """Whenever `name` is in the graph these can be traced too, though it is not computed from them."""
+        self._kept[name] = others
+
     def finish(self, outputs: Sequence[str]) -> Graph:
         """The graph of what `outputs` depend on."""
         used = self._ancestors(outputs).union(self._inputs)
@@ -100,7 +105,7 @@ class Builder:
         found, pending = set(names), list(names)
         while pending:
             if writer := self._writers.get(pending.pop()):
-                new = set(writer.inputs) - found
+                new = {*writer.inputs, *self._kept.get(writer.output, ())} - found
                 found |= new
                 pending += new
         return found

@@ -62,7 +62,8 @@ class Convolution(Request):
 
     @cached_property
     def float_blocks(self) -> list[Array]:
-        return self.op.float_blocks()[:: -1 if self.taps_reversed else 1]
+        blocks, depth = self.op.float_blocks(), self.op.weights.shape[-1]
+        return sorted(blocks, key=lambda block: -(block[0] // depth)) if self.taps_reversed else blocks
 
     def centered_weights(self) -> Array:
         weights, zero_points = self.op.weights, self.op.weight_zero_points

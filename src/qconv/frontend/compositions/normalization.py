@@ -20,7 +20,7 @@ from qconv.arithmetic.expr import (
 )
 from qconv.arithmetic.fixed_point import high_product, inverse_square_root
 from qconv.arithmetic.rounding import round_float, shift_right
-from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, FLOAT64, FLOAT_TYPES, INT64, UINT8
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, FLOAT64, FLOAT_TYPES, INT64, UINT8, DType
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions import Emit, Last
 from qconv.graph.ops.map import Map
@@ -46,21 +46,44 @@ def standardized(x: Term, mean: Term, inverse: Term, scale: Term, bias: Term) ->
     return cast(fma(_deviation(x, mean) * inverse, scale, bias), x.dtype)
 
 
-def layer_norm(emit: Emit, x: Tensor, scale: Tensor, bias: Tensor, axis: int, epsilon: float) -> Last:
-    """From `axis` on, as ONNX Runtime's AVX2 kernel: the mean in float64, the squares in eight lanes."""
+def _normalized_axes(x: Tensor, scale: Tensor, bias: Tensor, axis: int) -> tuple[tuple[int, ...], int]:
+    """Those from `axis` on, and how many values they hold."""
     for operand in (x, scale, bias):
         expect(operand, FLOAT_TYPES)
-    axes, count, shapes = (
-        tuple(range(axis, len(x.shape))),
-        math.prod(x.shape[axis:]),
-        [x.shape, scale.shape, bias.shape],
-    )
+    count, shapes = math.prod(x.shape[axis:]), [x.shape, scale.shape, bias.shape]
     if broadcast_shape(*shapes) != x.shape or not count:
         raise InvalidValueError(f"expected values with a scale and bias that fit, got {shapes}")
+    return tuple(range(axis, len(x.shape))), count
+
+
+def layer_norm(emit: Emit, x: Tensor, scale: Tensor, bias: Tensor, axis: int, epsilon: float) -> Last:
+    """As ONNX Runtime's kernel for 8 values or more: the mean in float64, the squares in eight lanes."""
+    axes, count = _normalized_axes(x, scale, bias, axis)
     widened = Map(elementwise.convert, dtype=FLOAT64)
     mean = emit(Reduce("sum", axes, terms=widened, finish=Map(_float32_mean, count=count)), x)
     spread = Reduce("squares", axes, order="eight-lanes", finish=Map(_inverse_deviation, count=count, epsilon=epsilon))
     return Map(standardized), x, mean, emit(spread, emit(Map(_deviation), x, mean)), scale, bias
+
+
+def _stepwise_standardized(deviation: Term, inverse: Term, scale: Term, bias: Term, *, dtype: DType) -> Term:
+    return cast(deviation * inverse, dtype) * cast(scale, dtype) + cast(bias, dtype)
+
+
+def stepwise_layer_norm(emit: Emit, x: Tensor, scale: Tensor, bias: Tensor, axis: int, epsilon: float) -> Last:
+    """As `onnx.reference`: pairwise sums in float32, and nothing fused."""
+    axes, count = _normalized_axes(x, scale, bias, axis)
+    single = Map(elementwise.convert, dtype=FLOAT32)
+    mean = Reduce("sum", axes, True, "pairwise", single, Map(elementwise.mean, count=count))
+    spread = Reduce(
+        "sum", axes, True, "pairwise", Map(elementwise.square), Map(_inverse_deviation, count=count, epsilon=epsilon)
+    )
+    deviation = emit(Map(_deviation), x, emit(mean, x))
+    return Map(_stepwise_standardized, dtype=x.dtype), deviation, emit(spread, deviation), scale, bias
+
+
+def stepwise_channel_norm(x: Term, mean: Term, variance: Term, scale: Term, bias: Term, *, epsilon: float) -> Term:
+    """As `onnx.reference` normalizes a batch or an instance."""
+    return scale * (x - mean) / sqrt(variance + epsilon) + bias
 
 
 def _norm(squares: Term) -> Term:

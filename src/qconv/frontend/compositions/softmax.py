@@ -23,12 +23,24 @@ def exponent(x: Term, top: Term, *, beta: float) -> Term:
     return x - top if beta == 1 else (x - top) * beta
 
 
-def softmax(emit: Emit, x: Tensor, axes: Axes, exp: Term, order: SumOrder, beta: float = 1, log: bool = False) -> Last:
+def softmax(
+    emit: Emit,
+    x: Tensor,
+    axes: Axes,
+    exp: Term,
+    order: SumOrder,
+    beta: float = 1,
+    log: bool = False,
+    divides: bool = True,
+) -> Last:
+    """Unless it `divides`, it multiplies by the reciprocal of the sum."""
     shifted = emit(Map(exponent, beta=beta), x, emit(Reduce("max", axes), x))
     exponentials = emit(Map(exp), shifted)
     total = emit(Reduce("sum", axes, order=order), exponentials)
     if log:
         return Map(elementwise.subtract), shifted, emit(Map(functions.log), total)
+    if not divides:
+        return Map(elementwise.multiply), exponentials, emit(Map(elementwise.reciprocal), total)
     return Map(elementwise.divide), exponentials, total
 
 

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from qconv.arithmetic import elementwise, functions, mlas
-from qconv.arithmetic.expr import Term
+from qconv.arithmetic import elementwise, functions
 from qconv.arithmetic.types import BOOL, BYTE_TYPES, FLOAT32, every_value, type_range
 from qconv.errors import InvalidTypeError
+from qconv.frontend.onnx import floats
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers
 from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending
 from qconv.graph.ops.map import Map
@@ -28,49 +27,39 @@ _EXACT: dict[str, Callable[[OnnxNode], Map]] = {
     "LeakyRelu": lambda node: Map(elementwise.leaky_relu, slope=_alpha(node, 0.01)),
     "Reciprocal": lambda node: Map(elementwise.reciprocal),
     "Round": lambda node: Map(elementwise.rounded, rounding="half-even"),
-    "Softsign": lambda node: Map(elementwise.softsign),
+    "Softsign": lambda node: Map(floats.library(node).softsign),
     "Sqrt": lambda node: Map(elementwise.square_root),
     "ThresholdedRelu": lambda node: Map(elementwise.thresholded_relu, threshold=_alpha(node, 1.0)),
 }
 _EXACT_IN_MLAS: dict[str, Callable[[OnnxNode], Map]] = {
-    "Sigmoid": lambda node: Map(_curves(node).logistic),
-    "Swish": lambda node: Map(elementwise.swish, alpha=_alpha(node, 1.0), logistic=_curves(node).logistic),
+    "Sigmoid": lambda node: Map(floats.library(node).logistic),
+    "Swish": lambda node: Map(elementwise.swish, alpha=_alpha(node, 1.0), logistic=floats.library(node).swish_gate),
     MICROSOFT + "QuickGelu": lambda node: Map(
-        elementwise.swish, alpha=_alpha(node, 1.702), logistic=_curves(node).logistic
+        elementwise.swish, alpha=_alpha(node, 1.702), logistic=floats.library(node).logistic
     ),
-    "Tanh": lambda node: Map(_curves(node).tanh),
+    "Tanh": lambda node: Map(floats.library(node).tanh),
 }
 _INEXACT: dict[str, Callable[[OnnxNode], Map]] = {
     "Atan": lambda node: Map(functions.atan),
-    "Celu": lambda node: Map(elementwise.celu, alpha=_alpha(node, 1.0)),
-    "Cos": lambda node: Map(functions.cos),
-    "Elu": lambda node: Map(elementwise.elu, alpha=_alpha(node, 1.0)),
-    "Erf": lambda node: Map(_curves(node).erf),
-    "Exp": lambda node: Map(functions.exp),
+    "Celu": lambda node: Map(elementwise.celu, alpha=_alpha(node, 1.0), expm1=floats.library(node).expm1),
+    "Cos": lambda node: Map(floats.library(node).cos),
+    "Elu": lambda node: Map(elementwise.elu, alpha=_alpha(node, 1.0), expm1=floats.library(node).expm1),
+    "Erf": lambda node: Map(floats.library(node).erf),
+    "Exp": lambda node: Map(floats.library(node).exp),
     "Gelu": lambda node: _gelu(node),
     MICROSOFT + "Gelu": lambda node: _gelu(node),
-    "Log": lambda node: Map(functions.log),
-    "Mish": lambda node: Map(elementwise.mish, tanh=_curves(node).tanh),
+    "Log": lambda node: Map(floats.library(node).log),
+    "Mish": lambda node: Map(elementwise.mish, tanh=floats.library(node).tanh, softplus=floats.library(node).softplus),
     "Selu": lambda node: Map(
-        elementwise.selu, alpha=_alpha(node, 1.6732632), gamma=node.attribute("gamma", float, 1.050701)
+        floats.library(node).selu,
+        alpha=_alpha(node, 1.67326319217681884765625),
+        gamma=node.attribute("gamma", float, 1.05070102214813232421875),
     ),
-    "Sin": lambda node: Map(functions.sin),
-    "Softplus": lambda node: Map(functions.softplus),
+    "Sin": lambda node: Map(floats.library(node).sin),
+    "Softplus": lambda node: Map(floats.library(node).softplus),
     "Tan": lambda node: Map(functions.tan),
 }
 _FUNCTIONS = _EXACT | _EXACT_IN_MLAS | _INEXACT
-
-
-class _Curves(NamedTuple):
-    logistic: Callable[[Term], Term]
-    tanh: Callable[[Term], Term]
-    erf: Callable[[Term], Term]
-
-
-def _curves(node: OnnxNode) -> _Curves:
-    if node.rules.floats == "mlas":
-        return _Curves(mlas.rational_logistic, mlas.rational_tanh, mlas.polynomial_erf)
-    return _Curves(functions.logistic, functions.tanh, functions.erf)
 
 
 def _alpha(node: OnnxNode, default: float) -> float:
@@ -137,8 +126,8 @@ def _clamped(node: OnnxNode, x: Tensor, low: float, high: float) -> Pending:
 
 def _gelu(node: OnnxNode) -> Map:
     if node.choice("approximate", "none", "tanh") == "tanh":
-        return Map(elementwise.gelu_by_tanh, tanh=_curves(node).tanh)
-    return Map(elementwise.gelu, erf=_curves(node).erf)
+        return floats.library(node).gelu_by_tanh
+    return floats.library(node).gelu
 
 
 def _function_of(node: OnnxNode, kind: str, x: Tensor) -> Pending:

@@ -12,6 +12,7 @@ from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.types import BOOL, every_value
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.frontend.node import MANY
+from qconv.frontend.onnx import float_patterns
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers
 from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending, Quantized
 from qconv.graph.ops.map import Map
@@ -46,6 +47,8 @@ def _numbers(node: OnnxNode) -> list[Tensor]:
 
 @lowers(*_ARITHMETIC, inputs=2)
 def _arithmetic(node: OnnxNode) -> Outcome:
+    if fused := float_patterns.fused(node):
+        return fused
     if node.kind == "Add" and (operands := _gemm_operands(node)):
         return node.instead("Gemm", operands)
     step = node.map(_ARITHMETIC[node.kind], *_numbers(node))
@@ -139,7 +142,10 @@ def _variadic(node: OnnxNode) -> Outcome:
 @lowers("Mean", inputs=(1, MANY))
 def _mean(node: OnnxNode) -> Outcome:
     node.real()
-    return node.map(elementwise.multiply, node.instead("Sum", node.origin.inputs), 1 / len(node.origin.inputs))
+    total, count = node.instead("Sum", node.origin.inputs), len(node.origin.inputs)
+    if node.rules.floats == "numpy":
+        return node.map(elementwise.divide, total, count)
+    return node.map(elementwise.multiply, total, 1 / count)
 
 
 @lowers("Pow", inputs=2)

@@ -1,6 +1,5 @@
 """Convolutions in every form."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -129,7 +128,7 @@ def _as_written(
 
     A `bias` in steps of that sum replaces the file's.
     """
-    if x and x.is_activation and w and not (node.rules.floats == "mlas" and node.profile.family == "onnx"):
+    if x and x.is_activation and w and not floats.stays_in_float(node):
         scales = x.scale * geometry.for_each_channel(w.quantization.scales)
         bias = layers.whole_bias(node, scales, geometry.channels) if bias is None else bias
         op = geometry.conv(node, w.codes, w.quantization.zero_points, 0 if bias is None else bias)
@@ -137,7 +136,8 @@ def _as_written(
         y = replace(scaled_sums(node, sums, scales, axis=1), fidelity="inexact")
     else:
         weights = node.builder.value(node.emit(w)) if w else node.array(1)
-        y = _in_float(node, geometry, node.emit(x) if x and x.is_activation and w else node.real(), weights)
+        real = node.emit(x) if x and x.is_activation and w else node.real()
+        y = floats.convolution(node, real, geometry.arranged(weights), geometry.window, geometry.groups)
         if bias is not None and x and w:
             scales = x.scale * geometry.for_each_channel(w.quantization.scales)
             return node.map(elementwise.add, y, along(bias.astype(FLOAT32) * scales, 1, geometry.window.rank + 2))
@@ -145,13 +145,3 @@ def _as_written(
         return y
     by_channel = Reshape((geometry.channels, *[1] * geometry.window.rank))
     return node.map(elementwise.add, y, Pending(by_channel, [node.real(layers.BIAS)]))
-
-
-def _in_float(node: OnnxNode, geometry: _Geometry, x: Tensor, weights: Array) -> Pending:
-    dtype, window = floats.product_type(node, x.dtype), geometry.window
-    filters = geometry.arranged(weights).astype(dtype, copy=False)
-    positions = math.prod(x.shape[2:] if geometry.transposed else window.output_size(x.shape[2:]))
-    rows = geometry.channels // geometry.groups * (window.taps if geometry.transposed else 1)
-    order = floats.product_order(dtype, rows, filters[0].size, positions)
-    op = (TransposedConv if geometry.transposed else Conv).of_floats(filters, order, window, geometry.groups, False)
-    return floats.as_type(node, Pending(op, [floats.in_type(node, x, dtype)], "inexact"), dtype, x.dtype)

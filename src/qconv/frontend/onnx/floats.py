@@ -1,36 +1,191 @@
-"""How a runtime adds the products of a float convolution or matrix product."""
+"""Whose approximations and whose order of additions each float operator follows."""
 
-from qconv.arithmetic import elementwise
-from qconv.arithmetic.summation import ProductOrder
-from qconv.arithmetic.types import FLOAT32, FLOAT64, DType
+from collections.abc import Callable
+from typing import NamedTuple
+
+from qconv.arithmetic import eigen, elementwise, functions, mlas, numpy_math
+from qconv.arithmetic.approximation import Function
+from qconv.arithmetic.expr import Term, expect
+from qconv.arithmetic.summation import SumOrder
+from qconv.arithmetic.types import FLOAT32, FLOAT64, INT64, Array, DType
+from qconv.frontend.compositions import Last, float_products, normalization, softmax
+from qconv.frontend.compositions.products import matmul
 from qconv.frontend.onnx.node import OnnxNode
 from qconv.frontend.onnx.tensors import Pending
 from qconv.graph.ops.map import Map
+from qconv.graph.ops.matmul import MatMul
+from qconv.graph.ops.reduction import Pool, Reduce
 from qconv.graph.tensor import Tensor
-
-_UNFUSED = ProductOrder(4, fused=False)
-_PACKED_WEIGHTS = ProductOrder(256, fused=True)
+from qconv.graph.window import Window
 
 
-def product_type(node: OnnxNode, dtype: DType) -> DType:
+class Library(NamedTuple):
+    """A runtime's smooth functions."""
+
+    exp: Function
+    expm1: Function
+    log: Function
+    logistic: Function
+    swish_gate: Function
+    tanh: Function
+    erf: Function
+    softplus: Function
+    softsign: Function
+    selu: Callable[..., Term]
+    sin: Function
+    cos: Function
+    gelu: Map
+    gelu_by_tanh: Map
+
+
+_LIBRARIES = {
+    "mlas": Library(
+        exp=mlas.exp,
+        expm1=eigen.expm1,
+        log=eigen.log,
+        logistic=mlas.rational_logistic,
+        swish_gate=mlas.rational_logistic,
+        tanh=mlas.rational_tanh,
+        erf=mlas.polynomial_erf,
+        softplus=eigen.softplus,
+        softsign=eigen.softsign,
+        selu=eigen.selu,
+        sin=eigen.sin,
+        cos=eigen.cos,
+        gelu=Map(elementwise.gelu, erf=mlas.polynomial_erf),
+        gelu_by_tanh=Map(mlas.gelu_by_tanh),
+    ),
+    "numpy": Library(
+        exp=numpy_math.exp,
+        expm1=functions.expm1,
+        log=numpy_math.log,
+        logistic=numpy_math.logistic,
+        swish_gate=numpy_math.plain_logistic,
+        tanh=functions.tanh,
+        erf=functions.erf,
+        softplus=functions.softplus,
+        softsign=elementwise.softsign,
+        selu=elementwise.selu,
+        sin=functions.sin,
+        cos=functions.cos,
+        gelu=Map(numpy_math.gelu),
+        gelu_by_tanh=Map(elementwise.gelu_by_tanh, tanh=functions.tanh),
+    ),
+}
+_LONGEST_SEPARATED_KERNEL = 32
+
+
+def library(node: OnnxNode) -> Library:
+    return _LIBRARIES[node.rules.floats]
+
+
+def _in_mlas(node: OnnxNode, dtype: DType) -> bool:
+    return node.rules.floats == "mlas" and dtype != FLOAT64
+
+
+def _vector_width(node: OnnxNode) -> int:
+    """Where an order depends on the CPU it is AVX-512's, unless the profile stands for AVX2."""
+    return 8 if node.profile.clips_pairs else 16
+
+
+def stays_in_float(node: OnnxNode) -> bool:
+    """Whether a group that is not fused adds floats in a known order. Otherwise scaled integer sums stand in."""
+    return node.rules.floats == "mlas" and node.profile.family == "onnx"
+
+
+def is_stored(node: OnnxNode, name: str) -> bool:
+    """Whether the runtime can rearrange these weights before it runs."""
+    return node.tensors.stored_floats(name) is not None
+
+
+def _product_type(node: OnnxNode, dtype: DType) -> DType:
     """NumPy's own order depends on the CPU, so float64 stands in for it."""
-    return FLOAT32 if dtype != FLOAT64 and node.rules.floats == "mlas" else FLOAT64
+    return INT64 if dtype.kind != "f" else FLOAT32 if _in_mlas(node, dtype) else FLOAT64
 
 
-def product_order(dtype: DType, rows: int, depth: int, columns: int, packed: bool = False) -> ProductOrder:
-    """ONNX Runtime's, for the matrix product that it makes of the layer. It has `packed` a constant right side."""
-    if dtype != FLOAT32 or (rows == 1 and not packed):
-        return _UNFUSED
-    if packed:
-        return _PACKED_WEIGHTS
-    # A narrow panel of columns leaves room for a deeper one.
-    halvings = sum(columns <= width for width in (64, 32, 16)) if columns < depth else 0
-    return ProductOrder(128 << halvings, fused=True)
+def _in_type(node: OnnxNode, x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else node.inner(Map(elementwise.convert, dtype=dtype), x, fidelity="inexact")
 
 
-def in_type(node: OnnxNode, x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype == dtype else node.emit(Pending(Map(elementwise.convert, dtype=dtype), [x], "inexact"))
+def _finished(node: OnnxNode, last: Last, computed: DType, dtype: DType) -> Pending:
+    y = node.apply(*last, fidelity="inexact" if dtype.kind == "f" else None)
+    return y if computed == dtype else node.apply(Map(elementwise.convert, dtype=dtype), y, fidelity="inexact")
 
 
-def as_type(node: OnnxNode, step: Pending, computed: DType, dtype: DType) -> Pending:
-    return step if computed == dtype else node.apply(Map(elementwise.convert, dtype=dtype), step, fidelity="inexact")
+def convolution(node: OnnxNode, x: Tensor, filters: Array, window: Window, groups: int) -> Pending:
+    """Without its bias, which comes last."""
+    dtype, stored = _product_type(node, x.dtype), is_stored(node, node.origin.inputs[1])
+    layer = _in_type(node, x, dtype), filters.astype(dtype, copy=False), window, groups
+    if node.kind == "ConvTranspose":
+        last = float_products.transposed_convolution(*layer, stored)
+    else:
+        last = float_products.convolution(node.inner_as("inexact"), *layer, _vector_width(node) if stored else None)
+    return _finished(node, last, dtype, x.dtype)
+
+
+def product(
+    node: OnnxNode, a: Tensor, b: Tensor, packed: bool, alpha: float = 1, start: Tensor | None = None
+) -> Pending:
+    """start + alpha * a @ b, of matrices that are already transposed as the node says."""
+    for x in (b, start or b):
+        expect(x, (a.dtype,))
+    dtype = _product_type(node, a.dtype)
+    left, right = (_in_type(node, x, dtype) for x in (a, b))
+    if a.dtype.kind == "f" and node.rules.floats == "mlas":
+        last = float_products.matrix_product(
+            node.inner_as("inexact"),
+            left,
+            right,
+            packed=packed,
+            transposed=(node.flag("transA"), node.flag("transB")),
+            alpha=alpha,
+            start=start and _in_type(node, start, dtype),
+        )
+        return _finished(node, last, dtype, a.dtype)
+    if a.dtype.kind == "f":
+        last = float_products.matrix_product(node.inner_as("inexact"), left, right, packed=False)
+    else:
+        last = matmul(node.inner, MatMul(), left, right)
+    y = _finished(node, last, dtype, a.dtype)
+    y = y if alpha == 1 else node.map(elementwise.multiply, y, alpha, fidelity="inexact")
+    return node.map(elementwise.add, y, start, fidelity="inexact") if start else y
+
+
+def softmax_of(node: OnnxNode, x: Tensor, axes: tuple[int, ...]) -> Pending:
+    emit, log = node.inner_as("inexact"), node.kind == "LogSoftmax"
+    if not _in_mlas(node, x.dtype):
+        last = softmax.softmax(emit, x, axes, numpy_math.exp, "pairwise", log=log)
+    elif _vector_width(node) == 8:
+        last = softmax.softmax(emit, x, axes, mlas.softmax_exp, "eight-masked-lanes", log=log, divides=False)
+    else:
+        last = softmax.softmax(emit, x, axes, mlas.exp, "sixteen-masked-lanes", log=log, divides=False)
+    return node.apply(*last, fidelity="inexact")
+
+
+def layer_norm(node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor, axis: int, epsilon: float) -> Pending:
+    composition = normalization.layer_norm if _in_mlas(node, x.dtype) else normalization.stepwise_layer_norm
+    return node.apply(*composition(node.inner_as("inexact"), x, scale, bias, axis, epsilon), fidelity="inexact")
+
+
+def sum_order(node: OnnxNode, x: Tensor, axes: tuple[int, ...]) -> SumOrder:
+    if node.rules.floats == "numpy" or x.dtype != FLOAT32 or not axes:
+        return "pairwise"
+    in_vectors = node.kind in ("ReduceSum", "ReduceMean", "InstanceNormalization") or len(axes) == len(x.shape)
+    return "aligned-lanes" if in_vectors and axes == tuple(range(axes[0], len(x.shape))) else "in-order"
+
+
+def window_sums(node: OnnxNode, x: Tensor, window: Window) -> Tensor:
+    """For an average pool. From opset 19 on, and in its blocked layout, ONNX Runtime takes the taps in order."""
+    emit, image, is_global = node.inner_as("inexact"), x.shape[2:], node.kind == "GlobalAveragePool"
+    blocked = not is_global and len(image) == 2 and x.shape[1] % _vector_width(node) == 0
+    in_vectors = _in_mlas(node, x.dtype) and (is_global or node.opset < 19) and not blocked
+    whole = window.kernel == image and max(window.strides) == 1 and not any(window.before + window.after)
+    if is_global or (whole and in_vectors):
+        return emit(Reduce("sum", tuple(range(2, len(x.shape))), True, "four-lanes" if in_vectors else "pairwise"), x)
+    if in_vectors and window.rank > 1 and window.strides[-1] <= 2 and max(window.kernel) <= _LONGEST_SEPARATED_KERNEL:
+        # Each column of the window is summed first.
+        fields = list(zip(vars(window).values(), vars(Window.of((1,) * window.rank)).values(), strict=True))
+        columns = Window(*(own[:-1] + idle[-1:] for own, idle in fields))
+        window = Window(*(idle[:-1] + own[-1:] for own, idle in fields))
+        x = emit(Pool(function="sum", window=columns, channels_last=False), x)
+    return emit(Pool(function="sum", window=window, channels_last=False), x)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from qconv.arithmetic import elementwise
+from qconv.frontend.onnx import floats
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, has_attribute, lowers
-from qconv.frontend.onnx.tensors import Outcome, Pending
+from qconv.frontend.onnx.tensors import Outcome
 from qconv.graph.ops.movement import Transpose
 from qconv.graph.source import SourceNode
 
@@ -39,9 +40,9 @@ def _batch_transposes(node: SourceNode) -> str | None:
 
 @lowers(MICROSOFT + "FusedMatMul", inputs=2, refusal=_batch_transposes)
 def _scaled_product(node: OnnxNode) -> Outcome:
-    names = []
-    for x, flag in zip(node.inputs(), ("transA", "transB"), strict=True):
-        axes = tuple(range(len(x.shape)))
-        names.append(node.emit(Pending(Transpose(axes[:-2] + axes[:-3:-1]), [x]) if node.flag(flag) else x).name)
-    product = node.instead("MatMul", names)
-    return node.map(elementwise.multiply, product, node.attribute("alpha", float, 1.0), fidelity="inexact")
+    sides = []
+    for index, flag in enumerate(("transA", "transB")):
+        axes = tuple(range(len((x := node.real(index)).shape)))
+        sides.append(node.inner(Transpose(axes[:-2] + axes[:-3:-1]), x) if node.flag(flag) else x)
+    packed = floats.is_stored(node, node.origin.inputs[1])
+    return floats.product(node, sides[0], sides[1], packed, node.attribute("alpha", float, 1.0))

@@ -1,6 +1,5 @@
 """Matrix products. One with constant weights is a convolution with no spatial axes."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +9,10 @@ from qconv.arithmetic import elementwise
 from qconv.arithmetic.expr import expect
 from qconv.arithmetic.profile import Fidelity
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, INT64, UINT8, Array
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, UINT8, Array
 from qconv.errors import InvalidValueError
-from qconv.frontend.compositions.products import matmul, quantized_matmul
-from qconv.frontend.onnx import floats, layers
+from qconv.frontend.compositions.products import quantized_matmul
+from qconv.frontend.onnx import float_patterns, floats, layers
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers
 from qconv.frontend.onnx.quantization import dynamic_quantization, scaled_sums
 from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending, Quantized
@@ -52,21 +51,6 @@ def _general(
     return node.apply(
         *quantized_matmul(node.inner_as(fidelity), op, a, b, (zero_points[0], zero_points[1])), fidelity=fidelity
     )
-
-
-def _float_product(node: OnnxNode, a: Tensor, b: Tensor, packed: bool) -> Pending:
-    expect(b, (a.dtype,))
-    if a.dtype.kind != "f":
-        widened = (floats.in_type(node, x, INT64) for x in (a, b))
-        return floats.as_type(node, node.apply(*matmul(node.inner, MatMul(), *widened)), INT64, a.dtype)
-    dtype, rows = floats.product_type(node, a.dtype), math.prod(a.shape[:-1] if len(b.shape) < 3 else a.shape[-2:-1])
-    order = floats.product_order(dtype, rows, (1, *a.shape)[-1], (1, *b.shape[1:])[-1], packed and _is_weights(b))
-    left, right = (floats.in_type(node, x, dtype) for x in (a, b))
-    if _is_weights(b) and b.size and a.shape[-1:] == b.shape[:1]:
-        step = Pending(Conv.of_floats(node.builder.value(right).T, order, Window(), 1, True), [left], "inexact")
-    else:
-        step = node.apply(*matmul(node.inner_as("inexact"), MatMul(order=order), left, right), fidelity="inexact")
-    return floats.as_type(node, step, dtype, a.dtype)
 
 
 def _product(
@@ -148,12 +132,17 @@ def _matmul(node: OnnxNode) -> Outcome:
     a, stored = node.quantized(0), node.quantized(1)
     b = layers.quantized_weights(node, len(stored.codes.shape) - 1 or -1) if stored else None
     if not (a and a.is_activation and b):
-        return _float_product(node, node.input(0), node.input(1), packed=not stored)
+        return float_patterns.fused(node) or _as_written(node)
     fuses = node.rules.optimizes and layers.runtime_has_kernel(a, b)
-    y = _in_float(node, a, b, None, fuses and _ends_in_float(node))
+    fused = fuses and _ends_in_float(node)
+    y = _in_float(node, a, b, None, fused) if fused or not floats.stays_in_float(node) else _as_written(node)
     return replace(
         y, shortcut=node.tensors.fusion([a], lambda encoding: _product(node, a, b, encoding) if fuses else None)
     )
+
+
+def _as_written(node: OnnxNode) -> Pending:
+    return floats.product(node, node.input(0), node.input(1), floats.is_stored(node, node.origin.inputs[1]))
 
 
 def _ends_in_float(node: OnnxNode) -> bool:
@@ -220,12 +209,12 @@ def _gemm(node: OnnxNode) -> Outcome:
     integer_bias = node.quantized(layers.BIAS) or not node.has(layers.BIAS)
     if node.rules.optimizes and integer_bias and _ends_in_float(node) and (found := group(w)):
         return replace(_in_float(node, *found, fused=True), shortcut=shortcut)
-    if x and x.is_activation and w:
+    start = node.real(layers.BIAS) if node.has(layers.BIAS) else None
+    start = node.emit(node.map(elementwise.multiply, start, beta)) if start and beta != 1 else start
+    if x and x.is_activation and w and not floats.stays_in_float(node):
         y = _in_float(node, *_gemm_operands(node, x, w), None, fused=False)
+        y = node.map(elementwise.add, y, start) if start else y
     else:
         matrices = _matrix(node, node.real(0), "transA"), _matrix(node, node.real(1), "transB")
-        product = _float_product(node, *matrices, packed=not node.quantized(1))
-        y = product if alpha == 1 else node.map(elementwise.multiply, product, alpha)
-    if node.has(layers.BIAS):
-        y = node.map(elementwise.add, y, node.map(elementwise.multiply, node.real(layers.BIAS), beta))
+        y = floats.product(node, *matrices, floats.is_stored(node, node.origin.inputs[1]), alpha, start)
     return replace(y, fidelity="inexact", shortcut=shortcut)

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.arithmetic import elementwise, functions, mlas
-from qconv.arithmetic.types import FLOAT64
+from qconv.arithmetic import elementwise, functions
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions import softmax
-from qconv.frontend.compositions.normalization import layer_norm
+from qconv.frontend.compositions.normalization import stepwise_channel_norm
+from qconv.frontend.onnx import floats
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, has_attribute, lowers
 from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending, Quantized
+from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Reshape
 from qconv.graph.ops.reduction import Pool, Reduce
 from qconv.graph.source import SourceNode
@@ -47,11 +48,8 @@ def _qlinear_softmax(node: OnnxNode) -> Outcome:
 def _softmax(node: OnnxNode) -> Outcome:
     x, quantized = node.real(), node.quantized()
     axes = _softmax_axes(node, len(x.shape), node.opset)
-    in_mlas, log = node.rules.floats == "mlas" and x.dtype != FLOAT64, node.kind == "LogSoftmax"
-    exp = mlas.softmax_exp if in_mlas else functions.exp
-    last = softmax.softmax(node.inner_as("inexact"), x, axes, exp, "eight-lanes" if in_mlas else "pairwise", log=log)
-    step = node.apply(*last, fidelity="inexact")
-    if quantized and not log:
+    step = floats.softmax_of(node, x, axes)
+    if quantized and node.kind == "Softmax":
         return replace(
             step, shortcut=node.tensors.fusion([quantized], lambda to: _integer_softmax(node, quantized, to, axes))
         )
@@ -66,9 +64,11 @@ def _with_channels(node: OnnxNode) -> Tensor:
 
 def _normalized(node: OnnxNode, x: Tensor, mean: Tensor, variance: Outcome) -> Pending:
     """x * factor + (bias - mean * factor), where the factor is the scale over the standard deviation."""
-    deviation = node.map(
-        elementwise.square_root, node.map(elementwise.add, variance, node.attribute("epsilon", float, 1e-5))
-    )
+    epsilon = node.attribute("epsilon", float, 1e-5)
+    if node.rules.floats == "numpy":
+        operands = x, mean, variance, _by_channel(node, x, 1), _by_channel(node, x, 2)
+        return node.apply(Map(stepwise_channel_norm, epsilon=epsilon), *operands, fidelity="inexact")
+    deviation = node.map(elementwise.square_root, node.map(elementwise.add, variance, epsilon))
     factor = node.emit(
         node.map(elementwise.multiply, node.map(elementwise.reciprocal, deviation), _by_channel(node, x, 1))
     )
@@ -93,7 +93,8 @@ def _batch_normalization(node: OnnxNode) -> Outcome:
 @lowers("InstanceNormalization", inputs=3)
 def _instance_normalization(node: OnnxNode) -> Outcome:
     x = _with_channels(node)
-    total, count = Reduce("sum", tuple(range(2, len(x.shape))), order="pairwise"), math.prod(x.shape[2:])
+    axes = tuple(range(2, len(x.shape)))
+    total, count = Reduce("sum", axes, order=floats.sum_order(node, x, axes)), math.prod(x.shape[2:])
     mean = node.emit(node.map(elementwise.divide, node.apply(total, x, fidelity="inexact"), count))
     squares = node.apply(
         total, node.map(elementwise.square, node.map(elementwise.subtract, x, mean)), fidelity="inexact"
@@ -109,8 +110,7 @@ def _layer_normalization(node: OnnxNode) -> Outcome:
 
 
 def _standardized(node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor, axis: int) -> Pending:
-    last = layer_norm(node.inner_as("inexact"), x, scale, bias, axis, node.attribute("epsilon", float, 1e-5))
-    return node.apply(*last, fidelity="inexact")
+    return floats.layer_norm(node, x, scale, bias, axis, node.attribute("epsilon", float, 1e-5))
 
 
 @lowers("GroupNormalization", inputs=3)

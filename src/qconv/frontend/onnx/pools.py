@@ -11,13 +11,14 @@ from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions.pooling import rescaled_sum
+from qconv.frontend.onnx import floats
 from qconv.frontend.onnx.movement import held, moved, shape_of
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers, required
 from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending, Quantized
 from qconv.frontend.onnx.windows import sliding_window, with_ceiling
 from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.map import Map
-from qconv.graph.ops.reduction import Pool, Reduce
+from qconv.graph.ops.reduction import Pool
 from qconv.graph.quantized import float_average
 from qconv.graph.source import SourceNode
 from qconv.graph.tensor import Shape
@@ -103,14 +104,10 @@ def _tap_counts(window: Window, image: Shape, counted: Window) -> Array:
 def _average_pool(node: OnnxNode) -> Outcome:
     x, quantized, mlas = node.real(), node.quantized(), node.rules.floats == "mlas"
     stated, window = _windows(node, x.shape)
-    if node.kind == "GlobalAveragePool":
-        sums = Reduce("sum", tuple(range(2, len(x.shape))), True, "four-lanes" if mlas else "pairwise")
-        step = node.map(elementwise.divide, Pending(sums, [x], "inexact"), math.prod(x.shape[2:]))
-    else:
-        # onnx.reference also takes what `ceil_mode` adds for padding.
-        counted = (stated if mlas else window) if node.flag("count_include_pad") else Window.of(window.kernel)
-        totals = node.emit(Pending(Pool(function="sum", window=window, channels_last=False), [x], "inexact"))
-        step = node.map(elementwise.divide, totals, _tap_counts(window, x.shape[2:], counted).astype(x.dtype))
+    # onnx.reference also takes what `ceil_mode` adds for padding.
+    counted = (stated if mlas else window) if node.flag("count_include_pad") else Window.of(window.kernel)
+    counts = _tap_counts(window, x.shape[2:], counted).astype(x.dtype)
+    step = node.map(elementwise.divide, floats.window_sums(node, x, window), counts)
     if quantized and max(window.dilations) == 1:
         step = replace(
             step, shortcut=node.tensors.fusion([quantized], lambda to: _integer_average(node, quantized, to))

@@ -4,17 +4,16 @@ import math
 from dataclasses import replace
 
 from qconv.arithmetic import elementwise
-from qconv.arithmetic.summation import SumOrder
-from qconv.arithmetic.types import FLOAT32, INT64
+from qconv.arithmetic.types import INT64
 from qconv.frontend.compositions.indexing import arg_extreme
 from qconv.frontend.node import positive_axes
+from qconv.frontend.onnx import floats
 from qconv.frontend.onnx.movement import held, moved, shape_of
 from qconv.frontend.onnx.node import OnnxNode, lowers
 from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.reduction import Reduce
 from qconv.graph.quantized import quantized_mean
-from qconv.graph.tensor import Tensor
 
 _TERMS = {"ReduceL1": elementwise.absolute, "ReduceL2": elementwise.square, "ReduceSumSquare": elementwise.square}
 
@@ -22,12 +21,6 @@ _TERMS = {"ReduceL1": elementwise.absolute, "ReduceL2": elementwise.square, "Red
 def _axes(node: OnnxNode, rank: int) -> tuple[int, ...]:
     axes = node.listed(1, "axes") or (() if node.flag("noop_with_empty_axes") else range(rank))
     return tuple(sorted(positive_axes(axes, rank)))
-
-
-def _sum_order(node: OnnxNode, x: Tensor, axes: tuple[int, ...]) -> SumOrder:
-    if node.rules.floats == "numpy" or x.dtype != FLOAT32 or not axes:
-        return "pairwise"
-    return "aligned-lanes" if axes == tuple(range(axes[0], len(x.shape))) else "in-order"
 
 
 @lowers("ReduceMax", "ReduceMin", inputs=(1, 2), constants=(1,))
@@ -49,7 +42,7 @@ def _sum(node: OnnxNode) -> Outcome:
     x = node.input()
     axes = _axes(node, len(x.shape))
     terms = node.map(_TERMS[node.kind], x) if node.kind in _TERMS else x
-    op = Reduce("sum", axes, node.flag("keepdims", True), _sum_order(node, x, axes))
+    op = Reduce("sum", axes, node.flag("keepdims", True), floats.sum_order(node, x, axes))
     sums = node.apply(op, terms, fidelity="inexact" if x.dtype.kind == "f" else None)
     if node.kind != "ReduceMean":
         return node.map(elementwise.square_root, sums, fidelity=sums.fidelity) if node.kind == "ReduceL2" else sums

@@ -42,7 +42,7 @@ class Conv(Op):
     clipped_pairs: PairOrder | None = None
     """The order in which raw products pair up, if each pair saturates at 16 bits."""
     order: ProductOrder | None = None
-    """Set for floats. The terms run over channels and, fastest, taps. Transposed, each tap is one block."""
+    """Set for floats. Transposed, the terms run over taps and, fastest, channels, and each tap starts a block."""
 
     @classmethod
     def of_floats(cls, weights: Array, order: ProductOrder, window: Window, groups: int, channels_last: bool) -> Self:
@@ -62,7 +62,8 @@ class Conv(Op):
     def float_blocks(self) -> list[Array]:
         """The terms of each block in order, as places in one filter's flat weights."""
         assert self.order
-        places = np.arange(self.weights[0].size).reshape(self.window.taps, -1).T.ravel()
+        tiles = np.tile(np.arange(self.weights.shape[-1]) // self.order.channels, self.window.taps)
+        places = np.argsort(tiles, kind="stable")
         return [places[block.start : block.stop] for block in self.order.blocks(len(places))]
 
     @property
@@ -138,4 +139,9 @@ class TransposedConv(Conv):
         return math.prod(input_shape) // self.input_channels * self.weights.size
 
     def float_blocks(self) -> list[Array]:
-        return list(np.arange(self.weights[0].size).reshape(self.window.taps, -1))
+        assert self.order
+        taps, blocks = (
+            np.arange(self.weights[0].size).reshape(self.window.taps, -1),
+            self.order.blocks(self.weights.shape[-1]),
+        )
+        return [tap[block.start : block.stop] for tap in taps for block in blocks]
