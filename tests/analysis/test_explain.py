@@ -4,6 +4,7 @@ import pytest
 import qconv
 from tests.analysis.device import IMAGE, INPUT_ZERO_POINT, LAYERS, MODEL, one_layer, run_device
 from tests.support import tflite_oracles
+from tests.support.onnx_models import Model
 from tests.support.real_models import noise_input, real_file
 from tests.support.tflite_builder import small_network
 
@@ -78,3 +79,10 @@ def test_a_transposed_convolution_ends_at_the_published_value():
         ).workings
         assert working.value == published["output0"][tuple(index)]
         assert_adds_up(working)
+
+
+def test_a_formula_is_worked_through():
+    m = Model()
+    y = m.quantize(m.input("x", np.float32, [2]), 0.5, np.uint8(3))
+    (working,) = qconv.explain(m.build(y).SerializeToString(), np.float32([0, 1.25]), f"{y}[1]").workings
+    assert working.operations == ("1.25 / 0.5 = 2.5", "half-even(2.5) = 2.0", "2.0 + 3.0 = 5.0")

@@ -1,13 +1,15 @@
 """The arithmetic behind one value of one layer, step by step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from qconv.analysis.causes import formula
 from qconv.analysis.layers import Layer, Values
+from qconv.analysis.operations import operations
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.types import INT64, Array
@@ -28,6 +30,7 @@ STEP_ORDER = (
     *("scale", "multiplier", "fixed-point multiplier", "shift", "exact", "product", "high word"),
     *("first rounding", "rounded", "zero point", "unclamped", "lowest", "highest", "output"),
 )
+_MOST_FOLLOWED = 4096  # a scale that comes from a whole tensor is not worth listing that tensor for
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class Working:
     terms: tuple[Term, ...]
     steps: dict[str, int | float]
     """In the order of `STEP_ORDER`, ending with "output"."""
+    operations: tuple[str, ...] = ()
+    """For an elementwise operator, its formula with the numbers filled in."""
 
     @property
     def value(self) -> int | float:
@@ -79,7 +84,9 @@ def working(profile: str, layer: Layer, known: Values, index: Shape) -> Working:
     elif isinstance(op, Map) and op.formula is quantize:
         rule = f"{'x * (1 / scale)' if settings.get('by_reciprocal') else 'x / scale'}, {settings['rounding']}"
     steps["output"] = output
-    return Working(profile, rule, terms, {name: steps[name] for name in STEP_ORDER if name in steps})
+    with np.errstate(all="ignore"):
+        lines = tuple(operations(op.expression(*operands), operands, index)) if isinstance(op, Map) else ()
+    return Working(profile, rule, terms, {name: steps[name] for name in STEP_ORDER if name in steps}, lines)
 
 
 def _computing_node(layer: Layer, values: Values, index: Shape) -> tuple[Node, Shape]:
@@ -178,9 +185,8 @@ def _terms(layer: Layer, node: Node, values: Values, index: Shape) -> Iterator[T
         return
     seen = set(reads)
     for name, position in reads:  # it grows as it is walked
-        found = (
-            [read for read in _reads(writers[name], values, position) if read not in seen] if name in writers else []
-        )
+        behind = list(islice(_reads(writers[name], values, position), _MOST_FOLLOWED + 1)) if name in writers else []
+        found = [read for read in behind if read not in seen] if len(behind) <= _MOST_FOLLOWED else []
         seen.update(found)
         reads += found
     named = sorted(read for read in seen if not layer.graph.tensors[read[0]].internal)
@@ -189,7 +195,8 @@ def _terms(layer: Layer, node: Node, values: Values, index: Shape) -> Iterator[T
 
 def _reads(node: Node, values: Values, index: Shape) -> Iterator[tuple[str, Shape]]:
     op, first = node.op, node.inputs[0]
-    x, positions = values[first], []
+    x = values[first]
+    positions: Iterable[Shape] = ()
     if isinstance(op, Map):
         for name in node.inputs:
             shape = values[name].shape
@@ -205,7 +212,7 @@ def _reads(node: Node, values: Values, index: Shape) -> Iterator[tuple[str, Shap
         reduced = [1 if axis in op.axes else size for axis, size in enumerate(x.shape)]
         start = np.unravel_index(np.ravel_multi_index(index, values[node.output].shape) if index else 0, reduced)
         extent = [size if axis in op.axes else 1 for axis, size in enumerate(x.shape)]
-        positions = [tuple(np.add(start, offset).tolist()) for offset in np.ndindex(*extent)]
+        positions = (tuple(np.add(start, offset).tolist()) for offset in np.ndindex(*extent))
     elif isinstance(op, Gather):
         picks = values[node.inputs[1]]
         pick = int(picks[index[op.axis :][: picks.ndim]]) % x.shape[op.axis]

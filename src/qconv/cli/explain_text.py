@@ -55,5 +55,10 @@ def print_explanation(result: Explanation, most_terms: int | None) -> None:
             say(f"and {counted(len(rows) - most_terms, 'more term')}: --all lists them")
     say()
     print_steps(result)
+    for each in (each for each in result.workings if each.operations):
+        say()
+        print_table([each.profile], [(line,) for line in each.operations[:most_terms]])
+        if most_terms is not None and len(each.operations) > most_terms:
+            say(f"and {counted(len(each.operations) - most_terms, 'more operation')}: --all lists them")
     say()
     print_table(("", ""), [(each.profile, each.rule) for each in result.workings])

@@ -59,10 +59,7 @@ def inspect(
 
 def _overview(report: "Inspection") -> list[tuple[str, str]]:
     fidelity = Counter(layer.fidelity for layer in report.layers).most_common()
-    interpreted = sum(not layer.native for layer in report.layers)
     engine = f"{report.isa}, {common.counted(report.stretches, 'native call')}" if report.stretches else "reference"
-    if report.stretches and interpreted:
-        engine += f", {common.counted(interpreted, 'layer')} on the reference engine"
     memory = f"{report.arena_bytes:,} bytes of arena, {report.constant_bytes:,} of constants"
     return [
         ("Profile", report.profile),

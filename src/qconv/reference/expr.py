@@ -1,6 +1,7 @@
 """Expressions."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from qconv.graph.ops.map import Map
 from qconv.reference.engine import compute
 
 
-def evaluate(expr: Expr, *inputs: Array) -> Array:
+def evaluations(expr: Expr, *inputs: Array) -> Iterator[tuple[Expr, Array]]:
+    """Each part with its value, ending with `expr`."""
     parts, values = expr.parts(), dict[Expr, Array]()
     uses = Counter(operand for part in parts for operand in part.operands)
     for part in parts:
@@ -18,13 +20,14 @@ def evaluate(expr: Expr, *inputs: Array) -> Array:
             values[part] = apply(part.primitive, part.dtype, [values[x] for x in part.operands], part.detail)
         else:
             values[part] = inputs[part.detail] if part.primitive == "input" else part.detail
+        yield part, values[part]
         for operand in part.operands:
             uses[operand] -= 1
             if not uses[operand]:
                 del values[operand]
-    return np.asarray(values[expr])
 
 
 @compute.register
 def _map(op: Map, *inputs: Array) -> Array:
-    return evaluate(op.expression(*inputs), *inputs)
+    expression = op.expression(*inputs)
+    return next(np.asarray(value) for part, value in evaluations(expression, *inputs) if part is expression)
