@@ -7,6 +7,7 @@ from tests.support import sweeps
 from tests.support.emulator import CPUS, emulated
 from tests.support.engines import assert_engines_agree
 from tests.support.layers import FAMILIES, layer
+from tests.support.random_floats import random_floats
 from tests.support.random_graphs import random_graph, random_layer
 
 
@@ -24,7 +25,7 @@ def test_kernel_family(family, isa, tmp_path):
 
 @pytest.mark.parametrize("isa", CPUS)
 @pytest.mark.parametrize("seed", [sweeps.case(seed, in_ci=seed < 3) for seed in range(15)])
-@pytest.mark.parametrize("make", [random_layer, random_graph])
+@pytest.mark.parametrize("make", [random_layer, random_graph, random_floats])
 def test_random(make, seed, isa, tmp_path):
     check(make(100 * list(CPUS).index(isa) + seed), isa, tmp_path, threads=1 + seed % 2)
 

@@ -17,6 +17,7 @@ from qconv.kernels.base import Target
 from qconv.kernels.dense import Dense
 from qconv.runtime.native_executable import NativeExecutable
 from tests.support.layers import FAMILIES, layer
+from tests.support.random_floats import random_floats
 from tests.support.random_graphs import random_graph
 
 DOTS = {
@@ -39,7 +40,8 @@ def listings(isa, graphs):
 def every_family(isa):
     layers = [layer(**shape)[0] for shape in FAMILIES.values()]
     clipping = layer(**FAMILIES["pointwise"], match="onnxruntime-avx2")[0]
-    return listings(isa, [*layers, clipping, *(random_graph(seed)[0] for seed in range(30))])
+    drawn = [make(seed)[0] for make in (random_graph, random_floats) for seed in range(20, 36)]
+    return listings(isa, [*layers, clipping, *drawn])
 
 
 @pytest.mark.tools
@@ -49,7 +51,8 @@ def test_every_kernel_compiles_and_calls_nothing(isa):
     with ProcessPoolExecutor(1, get_context("fork")) as child:
         compiled = child.submit(every_family, isa).result()
     kinds = " ".join(kernel for kernel, _ in compiled)
-    assert all(kind in kinds for kind in ("dense", "grouped", "depthwise", "table", "pool", "quantize", "add"))
+    integer, floats = ("dense", "grouped", "depthwise", "pool"), ("dense fused", "depthwise unfused", "matrix product")
+    assert [kind for kind in (*integer, *floats, "transposing map", "sum", "max", "top-k") if kind not in kinds] == []
     for kernel, assembly in compiled:
         assert not re.search(r"^\s*(callq?|bl)\s+[\w.]", assembly, re.MULTILINE), kernel
         assert isa == "avx512-vnni" or "zmm" not in assembly, kernel

@@ -2,17 +2,23 @@
 
 from itertools import combinations
 
+import numpy as np
 import pytest
 
+from qconv.arithmetic import elementwise, functions
 from qconv.arithmetic.types import FLOAT32, UINT8
 from qconv.codegen.isa import ISAS
 from qconv.compiler.planner import make_plan
+from qconv.frontend.compositions import indexing
+from qconv.graph.ops.conv import TransposedConv
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Concat, Pad
+from qconv.graph.ops.reduction import Reduce
 from qconv.graph.quantized import float_add
 from qconv.graph.window import Window
 from qconv.profiles import PROFILES
 from tests.support.engines import assert_engines_agree, target
+from tests.support.random_floats import RandomFloats
 from tests.support.random_graphs import RandomGraph, random_graph
 
 
@@ -48,6 +54,57 @@ def test_concatenation_needs_no_copy_and_quantization_changes_the_layout():
     graph, inputs = g.finish([g.conv(nested, False, Window.of((20, 20)), outputs=4, groups=1)])
     assert [kernel.split()[0] for kernel in kernels(graph)] == ["transposing", "dense", "dense", "dense"]
     assert_engines_agree(graph, inputs, target("avx2"))
+
+
+def test_a_function_of_one_byte_is_one_table():
+    g = RandomGraph(3, PROFILES["onnxruntime"])
+    (x,) = g.start(((1, 9, 9, 16), UINT8))
+    graph, inputs = g.finish([g.binary(x, g.quantize(g.emit(Map(functions.tanh), g.dequantize(x)), UINT8))])
+    (step,) = make_plan(graph, graph.outputs, ISAS["avx2"], 1).steps
+    assert [instruction.primitive for instruction in step.kernel.formula.instructions] == ["input", "lookup"]
+    assert_engines_agree(graph, inputs, target("avx2"))
+
+
+def test_scale_bias_and_activation_join_a_dynamically_quantized_convolution():
+    g = RandomFloats(4, PROFILES["onnxruntime"])
+    (x,) = g.start(((1, 6, 6, 16), FLOAT32))
+    y = g.dynamic_conv(x, True, window=Window.of((3, 3)), outputs=24, groups=1)
+    y = g.emit(Map(elementwise.hard_swish), g.emit(Map(elementwise.add), y, g.reals(24)))
+    graph, _ = g.finish([y])
+    assert kernels(graph)[:-1] == ["min", "max", "map", "map", "map"], (
+        "the range, scale, zero point and bytes come first"
+    )
+    assert_engines_agree(graph, [g.reals(x.shape)], target("avx2"))
+
+
+def test_interpolation_is_one_step_however_many_operands_it_has():
+    g, axes = RandomFloats(5), range(1, 6)
+    (x,) = g.start(((1, 2, 2, 2, 2, 2), FLOAT32))
+    corners = indexing.corners(g.emit, x, {axis: [np.int64([0, 1, 0]), np.int64([1, 1, 0])] for axis in axes})
+    weights = tuple(tuple(indexing.along(g.reals(3), axis, 6) for _ in range(2)) for axis in axes)
+    graph, _ = g.finish([g.emit(Map(indexing.interpolated, weights=weights), *corners)])
+    assert kernels(graph) == ["map"]
+    assert_engines_agree(graph, [g.reals(x.shape)], target("generic", checked=True))
+
+
+@pytest.mark.parametrize("function", ["min", "max"])
+def test_threads_share_one_long_reduction(function):
+    g = RandomFloats(6)
+    graph, _ = g.finish([g.emit(Reduce(function, (0, 1)), *g.start(((300, 333), FLOAT32)))])
+    assert [step.tasks for step in make_plan(graph, graph.outputs, ISAS["avx2"], 2).steps] == [4, 1]
+    for last in (-9, 9, np.nan):
+        x = g.reals((300, 333))
+        x[-1, -1] = last
+        assert_engines_agree(graph, [x], target("avx2"), threads=2)
+
+
+def test_a_transposed_convolution_takes_no_more_steps_than_it_has_taps():
+    g = RandomFloats(7)
+    (x,) = g.start(((1, 2, 2, 3), FLOAT32))
+    op = TransposedConv.of_floats(g.reals((4, 2, 2, 3)), g.order(), Window.of((2, 2), (50, 50)), 1, True)
+    graph, _ = g.finish([g.emit(op, x)])
+    assert len(kernels(graph)) == 1 + 4
+    assert_engines_agree(graph, [g.reals(x.shape)], target("avx2"))
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -51,9 +51,9 @@ class RandomFloats(RandomGraph):
         weights = self.reals((outputs, *window.kernel, channels // groups)) / 4
         return self.emit(kind.of_floats(weights, self.order(), window, groups, channels_last), x)
 
-    def dynamic_conv(self, x, channels_last):
+    def dynamic_conv(self, x, channels_last, **layer):
         codes, scale, zero_point = (self.emit(*last) for last in normalization.dynamic_quantization(self.emit, x))
-        sums = self.conv(codes, channels_last, dtype=INT32, dynamic=[zero_point])
+        sums = self.conv(codes, channels_last, dtype=INT32, dynamic=[zero_point], **layer)
         factor = self.emit(Map(elementwise.multiply), scale, np.float32(1e-3))
         return self.emit(Map(elementwise.multiply), self.emit(Map(elementwise.convert, dtype=FLOAT32), sums), factor)
 
