@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -41,7 +41,6 @@ class Session:
         self._read_source = origin.source if isinstance(origin, Snapshot) else lambda: origin
         self._cacheable = origin if isinstance(origin, Snapshot) and engine == "native" else None
         self._thread_count = thread_count(threads)
-        self._shaping_inputs: frozenset[str] = frozenset()
         self._ready: Recent[object, _Ready] = Recent()
         self._shared: WeakValueDictionary[object, Executable] = WeakValueDictionary()
         self.direct: Recent[tuple[Shape, DType], Callable[[Sequence[Array]], list[Array]]] = Recent()
@@ -61,24 +60,29 @@ class Session:
         return self.origin.edges() if isinstance(self.origin, Snapshot) else self.origin
 
     def under(self, profile: Profile) -> "Session":
-        return Session(self.origin, profile, self.threads, self.engine, self.limits)
+        session = Session(self.origin, profile, self.threads, self.engine, self.limits)
+        session._shaping_inputs = self._shaping_inputs
+        return session
 
     def check(self) -> None:
         """Raise whatever shows without an input. The cache remembers only models that passed."""
         snapshot = self._cacheable
         key = snapshot and ("checked", snapshot.content_digest(), self.profile, self.limits)
         if snapshot and (record := MODELS.get_record(key)) and snapshot.recall(record):
+            self._shaping_inputs = record["shaping_inputs"]
             return
         from qconv.frontend import check_supported
 
         check_supported(self.source)
         self.declared_graph()
         if snapshot:
-            MODELS.put_record(key, snapshot.record())
+            MODELS.put_record(key, snapshot.record() | {"shaping_inputs": self._shaping_inputs})
 
     def declared_graph(self) -> "Graph | None":
         """The graph for the file's own shapes, or None if it takes an input to settle it."""
         declared = [self.edges.tensors[name].shape for name in self.edges.inputs]
+        if self._shaping_inputs:
+            return None
         if any(shape is None or not all(isinstance(size, int) for size in shape[1:]) for shape in declared):
             return None
         shapes = tuple(tuple(size if isinstance(size, int) else 1 for size in shape or ()) for shape in declared)
@@ -88,7 +92,7 @@ class Session:
             if list(shapes) == declared:
                 raise
             return None  # a symbolic first axis need not be a batch, so 1 may be too small for it
-        return None if variant.findings.missing_values else variant.graph()
+        return variant.graph()
 
     def graph(self, feeds: Feeds) -> "Graph":
         """The graph that runs one sample of `feeds`."""
@@ -101,7 +105,7 @@ class Session:
         """The outputs by name, or with `traced` every tensor."""
         ready = self._ready_for(feeds)
         # One sample at a time keeps the working set in cache, and one artifact serves every batch size.
-        if by_sample := feeds.samples is None and ready.variant.is_batch and bool(ready.variant.findings.sample_digest):
+        if by_sample := feeds.samples is None and ready.variant.is_batch and bool(ready.variant.sample_digest):
             feeds = Feeds(tuple(x[:, None] for x in feeds.arrays), len(feeds.arrays[0]), merged=True)
         executable, edges = self._executable(ready, engine, traced, by_sample), self.edges
         given = dict(zip(edges.inputs, feeds.arrays, strict=True))
@@ -125,7 +129,7 @@ class Session:
     def _executable(self, ready: _Ready, engine: Engine, traced: bool, by_sample: bool) -> Executable:
         variant, executables = ready
         if (key := (engine, traced, by_sample)) not in executables:
-            sample_digest = variant.findings.sample_digest if by_sample or not variant.is_batch else None
+            sample_digest = variant.sample_digest if by_sample or not variant.is_batch else None
             if (executable := self._shared.get((sample_digest, engine, traced))) is None:
                 identity = variant.digest and (sample_digest or variant.digest, traced)
                 lowered = partial(variant.lowered, by_sample, traced)
@@ -135,16 +139,19 @@ class Session:
             executables[key] = executable
         return executables[key]
 
+    @cached_property
+    def _shaping_inputs(self) -> list[str]:
+        """The inputs whose values lowering needs. Each new value of them makes a new variant."""
+        from qconv.frontend import shaping_inputs
+
+        return sorted(shaping_inputs(self.source))
+
     def _ready_for(self, feeds: Feeds) -> _Ready:
-        while True:
-            shaping = self._shaping_inputs
-            if shaping and feeds.samples == 0:
-                raise InvalidValueError(f"inputs {sorted(shaping)} shape the model: expected a sample")
-            arrays = zip(self.edges.inputs, feeds.sample(0).arrays, strict=True) if shaping else ()
-            ready = self._ready_with(feeds.shapes, {name: x for name, x in arrays if name in shaping})
-            if not (missing := ready.variant.findings.missing_values):
-                return ready
-            self._shaping_inputs |= set(missing)
+        shaping = self._shaping_inputs
+        if shaping and feeds.samples == 0:
+            raise InvalidValueError(f"inputs {shaping} shape the model: expected a sample")
+        arrays = zip(self.edges.inputs, feeds.sample(0).arrays, strict=True) if shaping else ()
+        return self._ready_with(feeds.shapes, {name: x for name, x in arrays if name in shaping})
 
     def _ready_with(self, shapes: tuple[Shape, ...], values: dict[str, Array]) -> _Ready:
         key = (shapes, *((name, x.tobytes()) for name, x in values.items()))

@@ -1,7 +1,7 @@
 """A model under one profile, for one set of input shapes. It is lowered only if the cache does not know enough."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import Array
@@ -13,15 +13,6 @@ from qconv.graph.tensor import Shape, Tensor
 
 if TYPE_CHECKING:
     from qconv.graph.lowered import Graph
-
-
-class Findings(NamedTuple):
-    """What lowering found out, and a warm start must know without it."""
-
-    missing_values: list[str]
-    """Inputs that decide weights, scales or shapes, and whose values were not given."""
-    sample_digest: str | None
-    """Of the graph for one sample, if the samples are separate. Batches of every size that agree on it share it."""
 
 
 class Variant:
@@ -40,12 +31,12 @@ class Variant:
         self._graph: Graph | None = None
         self.digest = model_digest and digest(model_digest, profile, limits, shapes, self._values)
         self.is_batch = any(shape[:1] != (1,) for shape in shapes)
-        if self.digest and (record := MODELS.get_record(self.digest)):
-            self.findings = Findings(*record)
-        else:
-            self.findings = self._find()
+        if not (record := self.digest and MODELS.get_record(self.digest)):
+            record = {"sample_digest": self._digest_of_one_sample()}
             if self.digest:
-                MODELS.put_record(self.digest, self.findings)
+                MODELS.put_record(self.digest, record)
+        self.sample_digest: str | None = record["sample_digest"]
+        """Of the graph for one sample, if the samples are separate. Batches of every size that agree on it share it."""
 
     def graph(self) -> "Graph":
         if self._graph is None:
@@ -67,22 +58,11 @@ class Variant:
         assert graph
         return graph, graph.traced if traced else tuple(dict.fromkeys(graph.outputs))
 
-    def _find(self) -> Findings:
+    def _digest_of_one_sample(self) -> str | None:
         from qconv.graph.batching import one_sample_of
 
-        if missing := self._missing_values():
-            return Findings(missing, None)
-        source = self._source()
+        graph, source = self.graph(), self._source()
         declared = [source.tensors[name].shape for name in source.inputs]
         takes_other_batches = any(not shape or not isinstance(shape[0], int) for shape in declared)
-        sample = one_sample_of(self.graph()) if (self.is_batch or takes_other_batches) and not self._values else None
-        return Findings([], digest(sample) if sample else None)
-
-    def _missing_values(self) -> list[str]:
-        from qconv.frontend.builder import ValueNeededError
-
-        try:
-            self.graph()
-        except ValueNeededError as needed:
-            return sorted(needed.inputs)
-        return []
+        sample = one_sample_of(graph) if (self.is_batch or takes_other_batches) and not self._values else None
+        return digest(sample) if sample else None

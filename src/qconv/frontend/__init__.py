@@ -6,6 +6,7 @@ from types import ModuleType
 
 from qconv.arithmetic.profile import Profile
 from qconv.frontend.builder import Builder
+from qconv.frontend.node import Registry
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph
 from qconv.graph.source import SourceGraph
@@ -19,6 +20,12 @@ def _family(source: SourceGraph) -> ModuleType:
 def check_supported(source: SourceGraph) -> None:
     """Refuse a model that qconv cannot run whatever its input, naming every unsupported operator."""
     _family(source).check_supported(source)
+
+
+def shaping_inputs(source: SourceGraph) -> frozenset[str]:
+    """The inputs that decide weights, scales, shapes or axes, and so must come to `lower` with their values."""
+    registry: Registry = _family(source).REGISTRY
+    return registry.shaping_inputs(source)
 
 
 def lower(source: SourceGraph, profile: Profile, inputs: Sequence[Tensor], limits: Limits) -> Graph:

@@ -21,14 +21,6 @@ from qconv.graph.tensor import Quantization, Tensor
 from qconv.reference import run_op
 
 
-class ValueNeededError(Exception):
-    """Lowering needs the values of these inputs, because they decide weights, scales or shapes."""
-
-    def __init__(self, inputs: frozenset[str]) -> None:
-        super().__init__(inputs)
-        self.inputs = inputs
-
-
 class Builder:
     def __init__(self, profile: Profile, family: Family, inputs: Sequence[Tensor], limits: Limits) -> None:
         """An input that comes with `data` is lowered as a constant."""
@@ -40,12 +32,13 @@ class Builder:
         self._inputs = tuple(tensor.name for tensor in inputs if tensor.data is None)
         self._writers: dict[str, Node] = {}
         self._kept: dict[str, Sequence[str]] = {}
-        self._origin = SourceNode("", "", (), ())
+        self.origin = SourceNode("", "", (), ())
+        """The node of the file that is being lowered."""
 
     @contextmanager
     def at(self, origin: SourceNode) -> Iterator[None]:
         """Attribute the nodes made inside, and any error, to a node of the file."""
-        self._origin = origin
+        self.origin = origin
         try:
             yield
         except QConvError as error:
@@ -57,9 +50,8 @@ class Builder:
         return tensor
 
     def value(self, tensor: Tensor) -> Array:
-        """The value of a tensor that must be known now. The caller lowers again with the inputs it depends on."""
-        if tensor.data is None:
-            raise ValueNeededError(frozenset(self._ancestors([tensor.name]).intersection(self._inputs)))
+        """Of a tensor that depends only on constants and on the inputs that shape the model."""
+        assert tensor.data is not None, "the operator does not declare this input among its constants"
         return tensor.data
 
     def emit(
@@ -69,6 +61,7 @@ class Builder:
         name: str | None = None,
         quantization: Quantization | None = None,
         fidelity: Fidelity | None = None,
+        origin: SourceNode | None = None,
     ) -> Tensor:
         """Add a node and return its output, which is internal unless it is given the file's `name` for it."""
         inputs = [x if isinstance(x, Tensor) else self.constant(np.asarray(x)) for x in operands]
@@ -76,14 +69,14 @@ class Builder:
             widened = [self.emit(Map(elementwise.convert, dtype=FLOAT32), [x], fidelity=fidelity) for x in inputs]
             op, inputs = Map(elementwise.convert, dtype=FLOAT16), [self.emit(op, widened, fidelity=fidelity)]
         shape, dtype = op.result(*inputs)
-        output = name or self._unused_name()
-        self.limits.check_tensor(output, shape, dtype.itemsize)
+        output, origin = name or self._unused_name(), origin or self.origin
+        self.limits.check_tensor(name or next(iter(origin.outputs), output), shape, dtype.itemsize)
         known = [tensor.data for tensor in inputs if tensor.data is not None]
         if len(known) == len(inputs):
             return self.constant(run_op(op, *known), name, quantization)
         self.tensors[output] = Tensor(output, shape, dtype, quantization, internal=name is None)
         reads = tuple(tensor.name for tensor in inputs)
-        self._writers[output] = Node(op, reads, output, self._origin.name, self._origin.kind, self._weaker(fidelity))
+        self._writers[output] = Node(op, reads, output, origin.name, origin.kind, self._weaker(fidelity))
         return self.tensors[output]
 
     def keep_with(self, name: str, others: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ from qconv.arithmetic.types import INT32, INT64, Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.builder import Builder
 from qconv.graph.ops.base import Op
-from qconv.graph.source import SourceNode
+from qconv.graph.source import SourceGraph, SourceNode
 from qconv.graph.tensor import Quantization, Tensor
 
 MANY = 2**31
@@ -31,6 +31,9 @@ class Operator:
     """The inputs of which only the shape and the type matter."""
     refusal: Refusal
     """Names the variant of the operator that a node asks for, if that one is not supported."""
+
+    def constant_inputs(self, node: SourceNode) -> list[str]:
+        return [name for index, name in enumerate(node.inputs) if index in self.constants]
 
     def check_counts(self, node: SourceNode) -> None:
         where = f"{node.kind} node {node.name!r}"
@@ -60,6 +63,16 @@ class Registry(dict[str, Operator]):
             return lower
 
         return register
+
+    def shaping_inputs(self, source: SourceGraph) -> frozenset[str]:
+        """The inputs of the model whose values decide the `constants` of some node."""
+        needed: set[str] = set()
+        for node in reversed(source.nodes):
+            operator = self[node.kind]
+            if not needed.isdisjoint(filter(None, node.outputs)):
+                needed.update(name for index, name in enumerate(node.inputs) if index not in operator.unread)
+            needed.update(operator.constant_inputs(node))
+        return frozenset(needed.intersection(source.inputs))
 
 
 class NodeView:

@@ -25,9 +25,10 @@ from qconv.frontend.onnx import (  # noqa: F401
 )
 from qconv.frontend.onnx.layout import track_layout
 from qconv.frontend.onnx.node import REGISTRY, OnnxNode
-from qconv.frontend.onnx.rewrites import rewritten
-from qconv.frontend.onnx.tensors import Pending, Tensors
-from qconv.graph.source import SourceGraph, SourceNode
+from qconv.frontend.onnx.passes import pipeline
+from qconv.frontend.onnx.passes.graph import Annotated, Survey, nodes_of
+from qconv.frontend.onnx.tensors import Tensors
+from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
 
 OPERATORS = tuple(sorted([*REGISTRY, "Constant"]))
 """Every supported operator. Those outside the standard domain carry their domain as a prefix."""
@@ -61,10 +62,9 @@ def _refusal(node: SourceNode) -> str | None:
 def lower_nodes(source: SourceGraph, builder: Builder) -> None:
     # Scales come from the file, so the arithmetic on them may overflow as the runtime's does.
     with np.errstate(all="ignore"):
-        if builder.profile.onnx.optimizes:
-            source = rewritten(source)
-        tensors = Tensors(source, builder)
-        for node in source.nodes:
+        optimizes = builder.profile.onnx.optimizes
+        tensors = Tensors(Survey(pipeline.simplified(source, optimizes)), builder)
+        for node in nodes_of(pipeline.with_groups(_with_parameters_folded(tensors), optimizes)):
             _lower_node(tensors, node)
         for name in source.outputs:
             declared, found = source.tensors[name], tensors.tensor(name)
@@ -72,16 +72,27 @@ def lower_nodes(source: SourceGraph, builder: Builder) -> None:
                 raise InvalidTypeError(f"output {name!r} is declared as {declared.dtype} but computed as {found.dtype}")
 
 
-def _lower_node(tensors: Tensors, node: SourceNode) -> None:
-    tensors.node = node
-    with tensors.builder.at(node):
+def _with_parameters_folded(tensors: Tensors) -> SourceGraph:
+    """The graph in which the passes find every scale, bound and pad stored that constants decide."""
+    source = tensors.survey.source
+    constants = {name for name, x in source.tensors.items() if x.data is not None}
+    constants |= {name for name in source.inputs if tensors.is_constant(name)}
+    folded = dict.fromkeys(pipeline.parameter_nodes(tensors.survey, constants))
+    for node in folded:
+        _lower_node(tensors, node)
+    names = [*source.inputs, *(name for node in folded for name in node.outputs if name and tensors.readers(name))]
+    values = {name: x for name in names if (x := tensors.tensor(name)).data is not None}
+    stored = {name: SourceTensor(name, x.shape, x.dtype, data=x.data) for name, x in values.items()}
+    return replace(source, tensors=source.tensors | stored, nodes=tuple(n for n in source.nodes if n not in folded))
+
+
+def _lower_node(tensors: Tensors, node: Annotated) -> None:
+    with tensors.builder.at(node.written):
         result = REGISTRY[node.kind].lower(OnnxNode(node, tensors))
-        values = result if isinstance(result, list) else [result]
-        if extra := [name for name in node.outputs[len(values) :] if name and tensors.readers(name)]:
-            raise UnsupportedError(f"expected {len(values)} output(s) in use, found also {extra}")
-    for name, value in zip(node.outputs, values, strict=False):
-        if name:
-            origin = value.origin if isinstance(value, Pending) else None
-            with tensors.builder.at(origin or node):
-                tensors.define(replace(value, origin=None) if isinstance(value, Pending) else value, name)
+        outcomes = result if isinstance(result, list) else [result]
+        if extra := [name for name in node.outputs[len(outcomes) :] if name and tensors.readers(name)]:
+            raise UnsupportedError(f"expected {len(outcomes)} output(s) in use, found also {extra}")
+        for name, outcome in zip(node.outputs, outcomes, strict=False):
+            if name:
+                tensors.define(name, outcome, node)
     track_layout(tensors, node)

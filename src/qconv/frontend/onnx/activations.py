@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from qconv.arithmetic import elementwise, functions
-from qconv.arithmetic.types import BOOL, BYTE_TYPES, FLOAT32, every_value, type_range
+from qconv.arithmetic.types import BOOL, BYTE_TYPES, every_value
 from qconv.errors import InvalidTypeError
 from qconv.frontend.onnx import floats
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers
-from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending
+from qconv.frontend.onnx.tensors import Outcome, Pending
 from qconv.graph.ops.map import Map
 from qconv.graph.quantized import tabulated
 from qconv.graph.tensor import Tensor
@@ -60,6 +60,7 @@ _INEXACT: dict[str, Callable[[OnnxNode], Map]] = {
     "Tan": lambda node: Map(functions.tan),
 }
 _FUNCTIONS = _EXACT | _EXACT_IN_MLAS | _INEXACT
+ELEMENTWISE = {*_FUNCTIONS, *_OF_ANY_NUMBER, "Cast", "Relu", "Clip", "PRelu"}
 
 
 def _alpha(node: OnnxNode, default: float) -> float:
@@ -101,27 +102,11 @@ def _clip(node: OnnxNode) -> Outcome:
     return _clamped(node, _number(node), low, high)
 
 
-def _clamp_table(codes: Tensor, low: float, high: float) -> Pending:
-    table = np.minimum(np.maximum(every_value(codes.dtype), np.float64(low)), high).astype(codes.dtype)
-    return Pending(Map(tabulated, table=table), [codes], quantization=codes.quantization)
-
-
 def _clamped(node: OnnxNode, x: Tensor, low: float, high: float) -> Pending:
-    if x.dtype in BYTE_TYPES:
-        return _clamp_table(x, low, high)
-
-    def shortcut(encoding: Encoding, grouped: bool) -> Pending | Tensor | None:
-        # Quantization keeps order, so the clamp can follow it. One that changes nothing does not break a group.
-        bounds = tuple(encoding.codes([low, high]).tolist())
-        idle = bounds == type_range(encoding.dtype)
-        if node.tensors.is_tabulated(x) and not (idle and node.tensors.has_shortcut(x)):
-            return None
-        if idle:
-            return node.tensors.quantize(x, encoding, grouped)
-        return _clamp_table(node.tensors.quantized(x, encoding, grouped=False), *bounds)
-
-    step = node.apply(Map(elementwise.clamp, low=low, high=high), x)
-    return replace(step, shortcut=shortcut if x.dtype == FLOAT32 and low <= high else None)
+    if x.dtype not in BYTE_TYPES:
+        return node.apply(Map(elementwise.clamp, low=low, high=high), x)
+    table = np.minimum(np.maximum(every_value(x.dtype), np.float64(low)), high).astype(x.dtype)
+    return Pending(Map(tabulated, table=table), [x], quantization=x.quantization)
 
 
 def _gelu(node: OnnxNode) -> Map:
@@ -150,4 +135,4 @@ def _qlinear_function(node: OnnxNode) -> Outcome:
     x = node.operand(0)
     y = _function_of(node, node.kind.removeprefix("QLinear"), node.emit(x))
     real = node.emit(replace(y, fidelity=y.fidelity or node.microsoft_fidelity))
-    return node.tensors.quantize(real, node.encoding(3, x.codes.dtype), grouped=False)
+    return node.tensors.quantize(real, node.encoding(3, x.codes.dtype))

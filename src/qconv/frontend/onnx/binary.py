@@ -13,8 +13,9 @@ from qconv.arithmetic.types import BOOL, every_value
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.frontend.node import MANY
 from qconv.frontend.onnx import float_patterns
+from qconv.frontend.onnx.encoding import Encoding, Quantized
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers
-from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending, Quantized
+from qconv.frontend.onnx.tensors import Outcome, Pending
 from qconv.graph.ops.map import Map
 from qconv.graph.quantized import float_add, mul, tabulated, weighted_add
 from qconv.graph.tensor import Quantization, Tensor
@@ -36,6 +37,7 @@ _COMPARISONS = {
     "Greater": elementwise.greater,
     "GreaterOrEqual": elementwise.greater_or_equal,
 }
+ELEMENTWISE = {*_ARITHMETIC, *_VARIADIC, *_LOGIC, *_COMPARISONS, "Mean", "Pow", "Mod", "Not", "Where"}
 
 
 def _numbers(node: OnnxNode) -> list[Tensor]:
@@ -51,17 +53,16 @@ def _arithmetic(node: OnnxNode) -> Outcome:
         return fused
     if node.kind == "Add" and (operands := _gemm_operands(node)):
         return node.instead("Gemm", operands)
-    step = node.map(_ARITHMETIC[node.kind], *_numbers(node))
     a, b = node.quantized(0), node.quantized(1)
-    if a and b and node.kind in ("Add", "Mul"):
-        return replace(step, shortcut=node.tensors.fusion([a, b], lambda encoding: _integer(node, a, b, encoding)))
-    return step
+    if a and b and (encoding := node.fusion(a, b)):
+        return node.fused(_integer(node, a, b, encoding), encoding)
+    return node.map(_ARITHMETIC[node.kind], *_numbers(node))
 
 
 def _gemm_operands(node: OnnxNode) -> tuple[str, ...] | None:
     """The runtime joins a product of two matrices and the bias that follows it."""
     tensors = node.tensors
-    for product, bias in (node.origin.inputs, node.origin.inputs[::-1]) if tensors.rules.optimizes else ():
+    for product, bias in (node.origin.inputs, node.origin.inputs[::-1]) if node.rules.optimizes else ():
         writer = tensors.writer(product)
         if writer and writer.kind == "MatMul" and len(tensors.readers(product)) == 1 and bias not in ("", product):
             shape = tensors.tensor(product).shape
@@ -79,18 +80,13 @@ def _qlinear(node: OnnxNode) -> Outcome:
 
 def _integer(node: OnnxNode, a: Quantized, b: Quantized, encoding: Encoding) -> Pending:
     expect(b.codes, (a.codes.dtype,))
-    step = replace(
-        (_add if node.kind.endswith("Add") else _mul)(node, a, b, encoding), quantization=encoding.quantization
-    )
-    varying = [x for x in step.inputs if x.data is None or x.size != 1]
-    if (
-        len(step.inputs) == 2
-        and len(varying) == 1
-        and varying[0].shape == broadcast_shape(*(x.shape for x in step.inputs))
-    ):
-        operands = (every_value(x.dtype) if x is varying[0] else np.reshape(x.data, ()) for x in step.inputs)  # type: ignore[arg-type]
-        return replace(step, op=Map(tabulated, table=run_op(step.op, *operands)), inputs=varying)
-    return step
+    y = (_add if node.kind.endswith("Add") else _mul)(node, a, b, encoding)
+    scalars = [x.data.reshape(()) if x.data is not None and x.size == 1 else None for x in y.inputs]
+    varying = [x for x, scalar in zip(y.inputs, scalars, strict=True) if scalar is None]
+    if len(scalars) == 2 and [x.shape for x in varying] == [broadcast_shape(*(x.shape for x in y.inputs))]:
+        operands = (every_value(varying[0].dtype) if scalar is None else scalar for scalar in scalars)
+        y = replace(y, op=Map(tabulated, table=run_op(y.op, *operands)), inputs=varying)
+    return replace(y, quantization=encoding.quantization)
 
 
 def _mul(node: OnnxNode, a: Quantized, b: Quantized, encoding: Encoding) -> Pending:
@@ -187,5 +183,5 @@ def _where(node: OnnxNode) -> Outcome:
 def _qlinear_where(node: OnnxNode) -> Outcome:
     a, b = node.operand(1), node.operand(4)
     encoding = node.encoding(7, a.codes.dtype)
-    sides = [node.tensors.quantized(node.emit(x), encoding, grouped=False) for x in (a, b)]
+    sides = [node.emit(node.tensors.quantize(node.emit(x), encoding)) for x in (a, b)]
     return Pending(Map(where), [node.input(0), *sides], node.microsoft_fidelity, encoding.quantization)

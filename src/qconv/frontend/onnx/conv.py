@@ -11,9 +11,10 @@ from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions.indexing import along
 from qconv.frontend.onnx import floats, layers
+from qconv.frontend.onnx.encoding import Encoding, Quantized
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers
 from qconv.frontend.onnx.quantization import scaled_sums
-from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending, Quantized
+from qconv.frontend.onnx.tensors import Outcome, Pending
 from qconv.frontend.onnx.windows import sliding_window, transposed_window
 from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.conv import Conv, TransposedConv
@@ -73,7 +74,7 @@ def _geometry(node: OnnxNode, x: Tensor, w: Tensor) -> _Geometry:
 def _note_layout(node: OnnxNode) -> None:
     """The runtime moves the channels last for an integer convolution, and leaves them there."""
     if node.rules.optimizes and not node.flag("channels_last"):
-        node.tensors.channels_last.update(node.origin.outputs + node.tensors.node.outputs)
+        node.tensors.channels_last.update(node.origin.outputs, (node.origin.fused_with or node.origin).outputs)
 
 
 @lowers("QLinearConv", MICROSOFT + "QLinearConv", inputs=(8, 9), constants=range(1, 9))
@@ -102,23 +103,32 @@ def _conv(node: OnnxNode) -> Outcome:
         [0] if not geometry.transposed else [0, 1] if w_tensor.shape[0] == geometry.channels == geometry.groups else [1]
     )
     w = layers.quantized_weights(node, *axes)
+    if x and (encoding := node.fusion(x)) and (codes := _group(node, geometry, x, w, encoding)):
+        return node.fused(codes, encoding)
+    return replace(_as_written(node, geometry, x, w), fidelity="inexact")
 
-    def fuse(encoding: Encoding) -> Pending | None:
-        weights = w or layers.weights_quantized_unasked(node)
-        if not x or not weights or not layers.runtime_has_kernel(x, weights):
-            return None
-        scales = geometry.for_each_channel(weights.quantization.scales)
-        if (bias := layers.group_bias(node, x.scale * scales, geometry.channels, _BIAS_SCALE_TOLERANCE)) is None:
-            return None
-        if geometry.transposed and node.profile.family == "onnx":
-            # ONNX Runtime has no integer kernel for it, yet it quantizes float weights and biases all the same.
-            y = _as_written(node, geometry, x, weights, None if node.quantized(layers.BIAS) else bias)
-            return node.apply(encoding.quantize, replace(y, fidelity="inexact"), fidelity="inexact")
-        _note_layout(node)
-        op = geometry.conv(node, weights.codes, weights.quantization.zero_points, bias)
-        return layers.requantized(node, op, x, scales, encoding)
 
-    return replace(_as_written(node, geometry, x, w), fidelity="inexact", shortcut=node.tensors.fusion([x], fuse))
+def _group(
+    node: OnnxNode, geometry: _Geometry, x: Quantized, w: Quantized | None, encoding: Encoding
+) -> Pending | None:
+    if not (w := w or layers.weights_quantized_unasked(node)) or not layers.runtime_has_kernel(x, w):
+        return None
+    scales = geometry.for_each_channel(w.quantization.scales)
+    if (bias := layers.group_bias(node, x.scale * scales, geometry.channels, _BIAS_SCALE_TOLERANCE)) is None:
+        return None
+    known = None if isinstance(bias, Tensor) else bias
+    if geometry.transposed and node.profile.family == "onnx":
+        # ONNX Runtime has no integer kernel for it, yet it quantizes float weights and biases all the same.
+        y = _as_written(node, geometry, x, w, None if node.quantized(layers.BIAS) else known)
+        return node.apply(encoding.quantize, replace(y, fidelity="inexact"), fidelity="inexact")
+    _note_layout(node)
+    op = geometry.conv(node, w.codes, w.quantization.zero_points, 0 if known is None else known)
+    y = layers.requantized(node, op, x, scales, encoding)
+    if known is not None:
+        return y
+    assert isinstance(y.op, Conv)
+    sums = Pending(replace(y.op, requantizer=None), y.inputs)
+    return layers.with_late_bias(node, sums, bias, y.op.requantizer, channels_last=False)
 
 
 def _as_written(

@@ -103,7 +103,7 @@ def _scaled_product(node: OnnxNode) -> Pending | None:
     """Numbers that multiply a float product, or either of its sides, become one factor on its sums."""
     tensors, after = node.tensors, _scaling(node, node.origin)
     writer = tensors.writer(after[0]) if after and len(tensors.readers(after[0])) == 1 else node.origin
-    if not writer or writer.kind != "MatMul" or not all(writer.inputs) or any(map(tensors.coded, writer.inputs)):
+    if not writer or writer.kind != "MatMul" or not all(writer.inputs) or any(map(tensors.quantized, writer.inputs)):
         return None
     names, factors = list(writer.inputs), []
     for side, name in enumerate(writer.inputs):

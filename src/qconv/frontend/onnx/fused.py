@@ -1,13 +1,16 @@
 """The float operators that ONNX Runtime's optimizer leaves in a file that was optimized before it was quantized."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from qconv.arithmetic import elementwise
 from qconv.frontend.onnx import floats
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, has_attribute, lowers
+from qconv.frontend.onnx.passes.graph import Annotated, hidden_name, nodes_of
 from qconv.frontend.onnx.tensors import Outcome
 from qconv.graph.ops.movement import Transpose
-from qconv.graph.source import SourceNode
+from qconv.graph.source import SourceGraph, SourceNode
 
 # The attributes that an activation's parameters stand for, in order.
 _ACTIVATIONS = {
@@ -18,20 +21,34 @@ _ACTIVATIONS = {
     "HardSigmoid": ("alpha", "beta"),
     "Clip": ("min", "max"),
 }
+_LAYERS = (MICROSOFT + "FusedConv", MICROSOFT + "FusedGemm")
+
+
+def split_activations(source: SourceGraph) -> SourceGraph:
+    """Makes each activation a node of its own, which the other passes then see."""
+    nodes: list[Annotated] = []
+    for node in nodes_of(source):
+        listed = node.attributes.get("activation_params", np.zeros(0))
+        if node.kind in _LAYERS and has_attribute(node, "activation", *_ACTIVATIONS) and isinstance(listed, np.ndarray):
+            others, product = dict(node.attributes), (hidden_name(f"product {len(nodes)}"),)
+            kind = others.pop("activation")
+            parameters = {name: others.get(f"activation_{name}") for name in _ACTIVATIONS[kind]}
+            parameters |= zip(_ACTIVATIONS[kind], listed.reshape(-1).tolist(), strict=False)
+            stated = {name: value for name, value in parameters.items() if value is not None}
+            nodes.append(replace(node, outputs=product, attributes=others))
+            node = replace(node, kind=kind, inputs=product, attributes=stated)
+        nodes.append(node)
+    return replace(source, nodes=tuple(nodes))
 
 
 @lowers(MICROSOFT + "FusedConv", inputs=(2, 4), constants=(1,))
 @lowers(MICROSOFT + "FusedGemm", inputs=(2, 3))
-def _with_activation(node: OnnxNode) -> Outcome:
+def _layer(node: OnnxNode) -> Outcome:
+    if "activation" in node.origin.attributes:  # only a malformed one is still here
+        node.choice("activation", *_ACTIVATIONS)
+        node.attribute("activation_params", np.ndarray)
     y = node.instead(node.kind.removeprefix("Fused"), node.origin.inputs[:3], **node.origin.attributes)
-    if node.has(3):
-        y = node.map(elementwise.add, y, node.input(3))
-    if "activation" not in node.origin.attributes:
-        return y
-    kind = node.choice("activation", *_ACTIVATIONS)
-    listed = node.attribute("activation_params", np.ndarray, np.zeros(0)).reshape(-1).tolist()
-    parameters = {name: node.origin.attributes.get(f"activation_{name}") for name in _ACTIVATIONS[kind]}
-    return node.instead(kind, [node.emit(y).name], **parameters | dict(zip(parameters, listed, strict=False)))
+    return node.map(elementwise.add, y, node.input(3)) if node.has(3) else y
 
 
 def _batch_transposes(node: SourceNode) -> str | None:

@@ -9,9 +9,9 @@ from qconv.arithmetic.expr import expect
 from qconv.arithmetic.types import INT32, INT64, Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions.indexing import element_places
-from qconv.frontend.onnx.movement import held, moved, shape_of
+from qconv.frontend.onnx.movement import rearranged
 from qconv.frontend.onnx.node import OnnxNode, has_attribute, lowers
-from qconv.frontend.onnx.tensors import Outcome, Pending, Quantized
+from qconv.frontend.onnx.tensors import Outcome, Pending
 from qconv.graph.ops.indexing import Gather, TopK
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Concat, Reshape
@@ -21,26 +21,24 @@ from qconv.graph.tensor import Shape, Tensor
 
 @lowers("Gather", "GatherElements", inputs=2)
 def _gather(node: OnnxNode) -> Outcome:
-    axis = node.axis(len(shape_of(x := held(node))), 0)
+    axis = node.axis(len((x := node.input()).shape), 0)
     return (
-        moved(node, Gather(axis), x, node.input(1))
+        rearranged(node, Gather(axis), x, node.input(1))
         if node.kind == "Gather"
         else _elements(node, x, node.input(1), axis)
     )
 
 
-def _elements(node: OnnxNode, x: Tensor | Quantized, indices: Tensor, axis: int) -> Outcome:
-    flat = moved(node, Reshape((math.prod(shape_of(x)),)), x)
-    return moved(node, Gather(0), flat, element_places(node.inner, shape_of(x), indices, axis))
+def _elements(node: OnnxNode, x: Tensor, indices: Tensor, axis: int) -> Outcome:
+    flat = rearranged(node, Reshape((math.prod(x.shape),)), x)
+    return rearranged(node, Gather(0), flat, element_places(node.inner, x.shape, indices, axis))
 
 
 @lowers("TopK", inputs=2, constants=(1,))
 def _top_k(node: OnnxNode) -> list[Outcome]:
-    axis = node.axis(len(shape_of(x := held(node))), -1)
+    axis = node.axis(len((x := node.input()).shape), -1)
     expect(node.input(1), (INT64,))
-    keys = node.inner(
-        Map(elementwise.sort_key, descending=node.flag("largest", True)), x.codes if isinstance(x, Quantized) else x
-    )
+    keys = node.inner(Map(elementwise.sort_key, descending=node.flag("largest", True)), x)
     indices = node.emit(Pending(TopK(axis, int(node.scalar(1))), [keys]))
     return [_elements(node, x, indices, axis), indices]
 
@@ -65,9 +63,9 @@ def _as_rows(shape: Shape, row: Shape) -> Reshape:
 
 @lowers("GatherND", inputs=2, constants=(1,))
 def _gather_nd(node: OnnxNode) -> Outcome:
-    shape = shape_of(x := held(node))
+    shape = (x := node.input()).shape
     rows, row = _rows(node, shape, node.attribute("batch_dims", int, 0))
-    return moved(node, Gather(0), moved(node, _as_rows(shape, row), x), node.emit(rows))
+    return rearranged(node, Gather(0), rearranged(node, _as_rows(shape, row), x), node.emit(rows))
 
 
 def _reduction(node: SourceNode) -> str | None:

@@ -1,21 +1,31 @@
 """What convolutions and matrix products share: integer weights and biases, and the step from sums to bytes."""
 
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qconv.arithmetic import elementwise
 from qconv.arithmetic.expr import expect, saturate
+from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rounding import round_float
 from qconv.arithmetic.types import BYTE_TYPES, INT8, INT32, Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.conv import integer_conv, quantized_conv
+from qconv.frontend.onnx.encoding import Encoding, Quantized
 from qconv.frontend.onnx.node import OnnxNode
-from qconv.frontend.onnx.tensors import Encoding, Pending, Quantized
+from qconv.frontend.onnx.tensors import Pending
 from qconv.graph.ops.conv import Conv
+from qconv.graph.ops.map import Map
+from qconv.graph.ops.movement import Reshape, Transpose
+from qconv.graph.quantized import requantize
 from qconv.graph.tensor import Quantization, Tensor
 
 BIAS = 2
+
+Bias: TypeAlias = Array | Tensor
+"""In steps of the sum: one value for each channel, or the int32 tensor that will hold them at run time."""
 
 
 def per_channel(name: str, values: ArrayLike, channels: int) -> Array:
@@ -66,6 +76,19 @@ def requantized(node: OnnxNode, op: Conv, x: Quantized, weight_scales: Array, en
     return Pending(op, [x.codes], quantization=encoding.quantization)
 
 
+def with_late_bias(
+    node: OnnxNode, sums: Pending, bias: Bias, requantizer: Requantizer | None, channels_last: bool = True
+) -> Pending:
+    """For sums whose operator cannot hold the bias, because one of the two is known only at run time."""
+    total = node.emit(sums)
+    axes = tuple(range(len(total.shape)))
+    total = total if channels_last else node.inner(Transpose((0, *axes[2:], 1)), total)
+    row = node.inner(Reshape((bias.size,)), bias if isinstance(bias, Tensor) else bias.astype(INT32))
+    y = node.map(elementwise.add, total, row)
+    y = node.apply(Map(requantize, requantizer=requantizer), y) if requantizer else y
+    return y if channels_last else node.apply(Transpose((0, axes[-1], *axes[1:-1])), y)
+
+
 def quantized_weights(node: OnnxNode, *channel_axes: int) -> Quantized | None:
     """The second input, if it is bytes with one scale, or with one for each output channel."""
     w = node.quantized(1)
@@ -88,7 +111,7 @@ def runtime_has_kernel(x: Quantized, w: Quantized) -> bool:
     return x.grouped and w.grouped and (x.codes.dtype != INT8 or w.codes.dtype == INT8)
 
 
-def group_bias(node: OnnxNode, sum_scales: Array, channels: int, tolerance: float) -> Array | None:
+def group_bias(node: OnnxNode, sum_scales: Array, channels: int, tolerance: float) -> Bias | None:
     """The integers that ONNX Runtime adds to the sums of a fused group, or None if the bias keeps it from fusing."""
     if not node.has(BIAS):
         return np.zeros(channels, np.int64)
@@ -101,7 +124,7 @@ def group_bias(node: OnnxNode, sum_scales: Array, channels: int, tolerance: floa
             or (abs(scales - sum_scales) > 1e-6 + tolerance * abs(sum_scales)).any()
         ):
             return None
-        return per_channel("bias", node.builder.value(codes), channels)
+        return codes if codes.data is None else per_channel("bias", codes.data, channels)
     if (bias := node.tensors.stored_floats(node.origin.inputs[BIAS])) is None or bias.shape != (channels,):
         return None
     return saturate(round_float(bias / sum_scales, "half-even"), INT32).astype(np.int64)

@@ -9,13 +9,14 @@ from qconv.arithmetic import elementwise
 from qconv.arithmetic.expr import expect
 from qconv.arithmetic.profile import Fidelity
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, UINT8, Array
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, UINT8
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions.products import quantized_matmul
 from qconv.frontend.onnx import float_patterns, floats, layers
+from qconv.frontend.onnx.encoding import Encoding, Quantized
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers
 from qconv.frontend.onnx.quantization import dynamic_quantization, scaled_sums
-from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending, Quantized
+from qconv.frontend.onnx.tensors import Outcome, Pending
 from qconv.graph.ops.conv import Conv
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.matmul import MatMul
@@ -54,21 +55,22 @@ def _general(
 
 
 def _product(
-    node: OnnxNode, a: Quantized, b: Quantized, encoding: Encoding | None, bias: Array | None = None
+    node: OnnxNode, a: Quantized, b: Quantized, encoding: Encoding | None, bias: layers.Bias | None = None
 ) -> Pending:
     """The product in bytes, or with no `encoding` its int32 sums."""
     zero_points = [node.emit(x.quantization.zero_points.astype(x.codes.dtype)) for x in (a, b)]
-    if bias is not None or _is_weights(b.codes):
+    if _is_weights(b.codes) and not isinstance(bias, Tensor):
         op = _dense(node, b.codes, b.quantization.zero_points, 0 if bias is None else bias)
         if encoding:
             return layers.requantized(node, op, a, b.quantization.scales, encoding)
         return layers.summed(node, op, a.codes, zero_points[0])
-    if not encoding:
-        return _general(node, a.codes, b.codes, zero_points, None)
-    rule = node.profile.fully_connected
-    multipliers = rule.real_multipliers(a.scale, b.quantization.scales, encoding.scale)
-    requantizer = Requantizer.of(rule, multipliers, encoding.zero_point, encoding.dtype)
-    return replace(_general(node, a.codes, b.codes, zero_points, requantizer), quantization=encoding.quantization)
+    rule, requantizer = node.profile.fully_connected, None
+    if encoding:
+        multipliers = rule.real_multipliers(a.scale, b.quantization.scales, encoding.scale)
+        requantizer = Requantizer.of(rule, multipliers, encoding.zero_point, encoding.dtype)
+    y = _general(node, a.codes, b.codes, zero_points, requantizer if bias is None else None)
+    y = y if bias is None else layers.with_late_bias(node, y, bias, requantizer)
+    return replace(y, quantization=encoding.quantization if encoding else None)
 
 
 def _sums(node: OnnxNode, a: Tensor, a_zero_point: Tensor | None, b_index: int, b_zero_index: int) -> Pending:
@@ -77,7 +79,7 @@ def _sums(node: OnnxNode, a: Tensor, a_zero_point: Tensor | None, b_index: int, 
     b = node.input(b_index)
     b_zero_point = node.input(b_zero_index) if node.has(b_zero_index) else node.emit(np.zeros((), b.dtype))
     a_zero_point = a_zero_point or node.emit(np.zeros((), a.dtype))
-    if _is_weights(b) and a_zero_point.size == 1 and len(b_zero_point.shape) < 2:
+    if _is_weights(b) and a_zero_point.size == 1 and b_zero_point.data is not None and len(b_zero_point.shape) < 2:
         return layers.summed(node, _dense(node, b, layers.stated_zero_points(node, b_zero_index, b)), a, a_zero_point)
     if len(a_zero_point.shape) == 1 and len(a.shape) > 1:  # one for each row
         a_zero_point = node.emit(Pending(Reshape((a_zero_point.size, 1)), [a_zero_point]))
@@ -97,8 +99,8 @@ def _qlinear_matmul(node: OnnxNode) -> Outcome:
     # Half-precision scales give a half-precision multiplier.
     multipliers = node.scalar(1) * node.vector(4) / node.scalar(6)
     unscaled = Encoding(Quantization.of(1, encoding.zero_point), encoding.dtype)
-    step = _product(node, _with_scales(a, 1), _with_scales(b, multipliers), unscaled)
-    return replace(step, quantization=encoding.quantization)
+    y = _product(node, _with_scales(a, 1), _with_scales(b, multipliers), unscaled)
+    return replace(y, quantization=encoding.quantization)
 
 
 @lowers("MatMulInteger", inputs=(2, 4))
@@ -134,11 +136,10 @@ def _matmul(node: OnnxNode) -> Outcome:
     if not (a and a.is_activation and b):
         return float_patterns.fused(node) or _as_written(node)
     fuses = node.rules.optimizes and layers.runtime_has_kernel(a, b)
+    if fuses and (encoding := node.fusion(a)):
+        return node.fused(_product(node, a, b, encoding), encoding)
     fused = fuses and _ends_in_float(node)
-    y = _in_float(node, a, b, None, fused) if fused or not floats.stays_in_float(node) else _as_written(node)
-    return replace(
-        y, shortcut=node.tensors.fusion([a], lambda encoding: _product(node, a, b, encoding) if fuses else None)
-    )
+    return _in_float(node, a, b, None, fused) if fused or not floats.stays_in_float(node) else _as_written(node)
 
 
 def _as_written(node: OnnxNode) -> Pending:
@@ -153,11 +154,11 @@ def _ends_in_float(node: OnnxNode) -> bool:
     return not any(reader and reader.kind == "QuantizeLinear" for reader in readers)
 
 
-def _in_float(node: OnnxNode, a: Quantized, b: Quantized, bias: Array | None, fused: bool) -> Pending:
+def _in_float(node: OnnxNode, a: Quantized, b: Quantized, bias: layers.Bias | None, fused: bool) -> Pending:
     """Scaled integer sums: what the runtime computes if it has `fused` the product, and close to it otherwise."""
     sums = _product(node, a, b, None, bias)
     if fused and a.codes.dtype == INT8 and node.kind != "QGemm":
-        node.tensors.note_int8_group()
+        node.note_int8_group()
     if not fused:
         if isinstance(sums.op, Conv):
             sums = Pending(replace(sums.op, clipped_pairs=None), sums.inputs, "inexact")
@@ -188,27 +189,26 @@ def _qgemm(node: OnnxNode) -> Outcome:
     return _in_float(node, a, b, bias, fused=True)
 
 
+def _gemm_group(node: OnnxNode, w: Quantized | None) -> tuple[Quantized, Quantized, layers.Bias] | None:
+    """The operands and the bias of the runtime's integer operator, if it has one for them."""
+    if not ((x := node.quantized(0)) and x.is_activation and w and layers.runtime_has_kernel(x, w)):
+        return None
+    a, b = _gemm_operands(node, x, w)
+    bias = layers.group_bias(node, x.scale * b.quantization.scales, b.codes.shape[1], np.inf)
+    scaled = any(node.attribute(name, float, 1.0) != 1 for name in ("alpha", "beta"))
+    return None if bias is None or (node.has(layers.BIAS) and scaled) else (a, b, bias)
+
+
 @lowers("Gemm", inputs=(2, 3))
 def _gemm(node: OnnxNode) -> Outcome:
     x, w = node.quantized(0), layers.quantized_weights(node, 0 if node.flag("transB") else 1)
     alpha, beta = node.attribute("alpha", float, 1.0), node.attribute("beta", float, 1.0)
-
-    def group(weights: Quantized | None) -> tuple[Quantized, Quantized, Array] | None:
-        if not (x and x.is_activation and weights and layers.runtime_has_kernel(x, weights)):
-            return None
-        a, b = _gemm_operands(node, x, weights)
-        bias = layers.group_bias(node, x.scale * b.quantization.scales, b.codes.shape[1], np.inf)
-        return None if bias is None or (node.has(layers.BIAS) and not alpha == beta == 1) else (a, b, bias)
-
-    def fuse(encoding: Encoding) -> Pending | None:
-        found = group(w or layers.weights_quantized_unasked(node))
-        return found and _product(node, found[0], found[1], encoding, found[2])
-
-    shortcut = node.tensors.fusion([x], fuse)
+    if (encoding := node.fusion(x)) and (found := _gemm_group(node, w or layers.weights_quantized_unasked(node))):
+        return node.fused(_product(node, found[0], found[1], encoding, found[2]), encoding)
     # Without a quantized output, the runtime fuses only what is integer already.
     integer_bias = node.quantized(layers.BIAS) or not node.has(layers.BIAS)
-    if node.rules.optimizes and integer_bias and _ends_in_float(node) and (found := group(w)):
-        return replace(_in_float(node, *found, fused=True), shortcut=shortcut)
+    if node.rules.optimizes and integer_bias and _ends_in_float(node) and (found := _gemm_group(node, w)):
+        return _in_float(node, *found, fused=True)
     start = node.real(layers.BIAS) if node.has(layers.BIAS) else None
     start = node.emit(node.map(elementwise.multiply, start, beta)) if start and beta != 1 else start
     if x and x.is_activation and w and not floats.stays_in_float(node):
@@ -217,4 +217,4 @@ def _gemm(node: OnnxNode) -> Outcome:
     else:
         matrices = _matrix(node, node.real(0), "transA"), _matrix(node, node.real(1), "transB")
         y = floats.product(node, *matrices, floats.is_stored(node, node.origin.inputs[1]), alpha, start)
-    return replace(y, fidelity="inexact", shortcut=shortcut)
+    return replace(y, fidelity="inexact")

@@ -1,18 +1,16 @@
-"""Operators that move values. Quantization commutes with them, so they run on bytes wherever there are any."""
+"""Operators that move values. The passes have put them on codes wherever there are any."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
 
 from qconv.arithmetic import elementwise
-from qconv.arithmetic.types import FLOAT32
 from qconv.errors import InvalidValueError
 from qconv.frontend.node import MANY, positive_axes
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers, required
-from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending, Quantized
+from qconv.frontend.onnx.tensors import Outcome, Pending
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.indexing import Gather
 from qconv.graph.ops.map import Map
@@ -20,34 +18,14 @@ from qconv.graph.ops.movement import Concat, Reshape, Slice, Transpose
 from qconv.graph.tensor import Shape, Tensor
 
 
-def held(node: OnnxNode) -> Tensor | Quantized:
-    """The first input, as integers if that is where it came from."""
-    quantized = node.quantized()
-    return (
-        quantized if quantized and quantized.quantization.per_tensor and 0 < quantized.scale < np.inf else node.input()
-    )
+def rearranged(node: OnnxNode, op: Op, x: Outcome, *others: Tensor) -> Pending:
+    """`op` applied to `x`, which keeps its quantization."""
+    x = node.emit(x)
+    return Pending(op, [x, *others], None, x.quantization if x.quantization and x.quantization.per_tensor else None)
 
 
-def shape_of(x: Tensor | Quantized) -> Shape:
-    return x.codes.shape if isinstance(x, Quantized) else x.shape
-
-
-def moved(node: OnnxNode, op: Op, x: Outcome, *others: Tensor, grouped: bool = False) -> Pending | Quantized:
-    """`op` applied to `x`. With `grouped`, the runtime's optimizer moves quantization across it, too."""
-    if isinstance(x, Quantized):
-        step = Pending(op, [x.codes, *others], quantization=x.quantization)
-        return Quantized(node.emit(step), x.quantization, grouped and x.grouped, replace(step, origin=node.origin))
-    tensor = node.emit(x)
-
-    def shortcut(encoding: Encoding, in_group: bool) -> Pending:
-        return Pending(op, [node.tensors.quantized(tensor, encoding, grouped and in_group), *others])
-
-    quantization = tensor.quantization if tensor.quantization and tensor.quantization.per_tensor else None
-    return Pending(op, [tensor, *others], None, quantization, shortcut if tensor.dtype == FLOAT32 else None)
-
-
-def _reshaped(node: OnnxNode, shape: Sequence[int], grouped: bool = True) -> Outcome:
-    return moved(node, Reshape(tuple(shape)), held(node), grouped=grouped)
+def _reshaped(node: OnnxNode, shape: Sequence[int]) -> Pending:
+    return rearranged(node, Reshape(tuple(shape)), node.input())
 
 
 @lowers("Identity")
@@ -55,12 +33,12 @@ def _reshaped(node: OnnxNode, shape: Sequence[int], grouped: bool = True) -> Out
 def _identity(node: OnnxNode) -> Outcome:
     if node.has(2) and node.scalar(2):
         raise InvalidValueError("expected inference, got training_mode")
-    return _reshaped(node, shape_of(held(node)))
+    return _reshaped(node, node.input().shape)
 
 
 @lowers("Reshape", inputs=2, constants=(1,))
 def _reshape(node: OnnxNode) -> Outcome:
-    old, shape = shape_of(held(node)), required("shape", node.listed(1))
+    old, shape = node.input().shape, required("shape", node.listed(1))
     node.builder.limits.check("rank", len(shape), "rank")
     if not node.flag("allowzero"):
         shape = [old[axis] if size == 0 and axis < len(old) else size for axis, size in enumerate(shape)]
@@ -71,21 +49,21 @@ def _reshape(node: OnnxNode) -> Outcome:
 
 @lowers("Flatten")
 def _flatten(node: OnnxNode) -> Outcome:
-    shape = shape_of(held(node))
+    shape = node.input().shape
     axis = len(shape) if node.attribute("axis", int, 1) == len(shape) else node.axis(len(shape), 1)
-    return _reshaped(node, (math.prod(shape[:axis]), math.prod(shape[axis:])), grouped=False)
+    return _reshaped(node, (math.prod(shape[:axis]), math.prod(shape[axis:])))
 
 
 @lowers("Squeeze", inputs=(1, 2), constants=(1,))
 def _squeeze(node: OnnxNode) -> Outcome:
-    shape = shape_of(held(node))
+    shape = node.input().shape
     axes = positive_axes(node.listed(1, "axes") or [axis for axis, size in enumerate(shape) if size == 1], len(shape))
     return _reshaped(node, [size for axis, size in enumerate(shape) if axis not in axes])
 
 
 @lowers("Unsqueeze", inputs=(1, 2), constants=(1,))
 def _unsqueeze(node: OnnxNode) -> Outcome:
-    shape, axes = list(shape_of(held(node))), required("axes", node.listed(1, "axes"))
+    shape, axes = list(node.input().shape), required("axes", node.listed(1, "axes"))
     for axis in sorted(positive_axes(axes, len(shape) + len(axes))):
         shape.insert(axis, 1)
     return _reshaped(node, shape)
@@ -93,14 +71,8 @@ def _unsqueeze(node: OnnxNode) -> Outcome:
 
 @lowers("Transpose")
 def _transpose(node: OnnxNode) -> Outcome:
-    x = node.quantized() or node.input()
-    op = Transpose(tuple(node.attribute_list("perm") or reversed(range(len(shape_of(x))))))
-    if isinstance(x, Quantized) and not x.quantization.per_tensor:
-        codes = node.emit(Pending(op, [x.codes]))
-        # The runtime follows scales for each channel only across an order that the file spells out.
-        grouped = x.grouped and "perm" in node.origin.attributes
-        return Quantized(codes, replace(x.quantization, axis=op.order.index(x.quantization.axis)), grouped)
-    return moved(node, op, x, grouped=True)
+    x = node.input()
+    return rearranged(node, Transpose(tuple(node.attribute_list("perm") or reversed(range(len(x.shape))))), x)
 
 
 def _sliced(shape: Shape, kept: dict[int, range]) -> Slice:
@@ -109,7 +81,7 @@ def _sliced(shape: Shape, kept: dict[int, range]) -> Slice:
 
 @lowers("Slice", inputs=(3, 5), constants=(1, 2, 3, 4))
 def _slice(node: OnnxNode) -> Outcome:
-    shape = shape_of(x := held(node))
+    shape = (x := node.input()).shape
     starts, ends = required("starts", node.listed(1)), required("ends", node.listed(2))
     axes = positive_axes(node.listed(3) or range(len(starts)), len(shape))
     steps = node.listed(4) or [1] * len(starts)
@@ -120,45 +92,39 @@ def _slice(node: OnnxNode) -> Outcome:
         # Unlike Python, ONNX keeps index 0 when a backward slice starts before it.
         found = range(shape[axis])[max(start, -shape[axis]) : end : step]
         kept[axis] = found if len(found) > 1 else range(found[0], found[0] + 1) if found else range(0)
-    return moved(node, _sliced(shape, kept), x, grouped=True)
+    return rearranged(node, _sliced(shape, kept), x)
 
 
 @lowers("Split", inputs=(1, 2), constants=(1,))
 def _split(node: OnnxNode) -> list[Outcome]:
-    shape, count = shape_of(x := held(node)), len(node.origin.outputs)
+    shape, count = (x := node.input()).shape, len(node.origin.outputs)
     size = shape[axis := node.axis(len(shape), 0)]
     sizes = node.listed(1, "split") or [chunk := -(-size // count)] * (count - 1) + [size - chunk * (count - 1)]
     if len(sizes) != count or sum(sizes) != size or min(sizes) < 0:
         raise InvalidValueError(f"split: expected {count} sizes that total {size}, got {sizes}")
     parts = (range(end - part, end) for part, end in zip(sizes, accumulate(sizes), strict=True))
-    return [moved(node, _sliced(shape, {axis: part}), x) for part in parts]
-
-
-def _joined(node: OnnxNode, parts: Sequence[Tensor], encoding: Encoding) -> Pending:
-    codes = [node.tensors.quantized(part, encoding, grouped=False) for part in parts]
-    return Pending(Concat(node.axis(len(parts[0].shape))), codes, quantization=encoding.quantization)
+    return [rearranged(node, _sliced(shape, {axis: part}), x) for part in parts]
 
 
 @lowers("Concat", inputs=(1, MANY))
 def _concat(node: OnnxNode) -> Outcome:
     parts = node.inputs()
-    step = Pending(Concat(node.axis(len(parts[0].shape))), parts)
-    if parts[0].dtype != FLOAT32:
-        return step
-    quantized = [x for index in range(len(parts)) if (x := node.quantized(index)) and x.is_activation]
-    if len(quantized) == len(parts) and len({(x.codes.dtype, x.scale, x.zero_point) for x in quantized}) == 1:
-        joined = Pending(
-            step.op, [x.codes for x in quantized], quantization=quantized[0].quantization, origin=node.origin
-        )
-        return Quantized(node.emit(joined), quantized[0].quantization, False, joined)
-    return replace(step, shortcut=lambda encoding, _: _joined(node, parts, encoding))
+    return Pending(Concat(node.axis(len(parts[0].shape))), parts)
 
 
-@lowers(MICROSOFT + "QLinearConcat", inputs=(5, MANY))
+class _ConcatParameters:
+    """The positions of a scale and a zero point for the output, and then after each input."""
+
+    def __contains__(self, index: object) -> bool:
+        return index not in range(2, MANY, 3)
+
+
+@lowers(MICROSOFT + "QLinearConcat", inputs=(5, MANY), constants=_ConcatParameters())
 def _qlinear_concat(node: OnnxNode) -> Outcome:
     parts = [node.operand(index) for index in range(2, len(node.origin.inputs), 3)]
-    step = _joined(node, [node.emit(part) for part in parts], node.encoding(0, parts[0].codes.dtype))
-    return replace(step, fidelity=node.microsoft_fidelity)
+    encoding = node.encoding(0, parts[0].codes.dtype)
+    codes = [node.emit(node.tensors.quantize(node.emit(part), encoding)) for part in parts]
+    return Pending(Concat(node.axis(len(codes[0].shape))), codes, node.microsoft_fidelity, encoding.quantization)
 
 
 def _sizes(node: OnnxNode) -> Shape:
@@ -169,25 +135,25 @@ def _sizes(node: OnnxNode) -> Shape:
 
 @lowers("Expand", inputs=2, constants=(1,))
 def _expand(node: OnnxNode) -> Outcome:
-    return moved(node, Map(elementwise.expand, shape=_sizes(node)), held(node))
+    return rearranged(node, Map(elementwise.expand, shape=_sizes(node)), node.input())
 
 
 @lowers("Tile", inputs=2, constants=(1,))
 def _tile(node: OnnxNode) -> Outcome:
-    shape, repeats = shape_of(x := held(node)), _sizes(node)
+    shape, repeats = (x := node.input()).shape, _sizes(node)
     if len(repeats) != len(shape):
         raise InvalidValueError(f"repeats: expected {len(shape)} values, got {list(repeats)}")
     y: Outcome = x
     for axis, (size, count) in enumerate(zip(shape, repeats, strict=True)):
         node.builder.limits.check_tensor(node.origin.name, (size, count), 8)
         if count != 1:
-            y = moved(node, Gather(axis), y, node.emit(np.tile(np.arange(size), count)))
+            y = rearranged(node, Gather(axis), y, node.emit(np.tile(np.arange(size), count)))
     return y
 
 
 @lowers("DepthToSpace", "SpaceToDepth")
 def _rearrange_blocks(node: OnnxNode) -> Outcome:
-    shape, block = shape_of(x := held(node)), node.attribute("blocksize", int)
+    shape, block = (x := node.input()).shape, node.attribute("blocksize", int)
     if len(shape) != 4 or block < 1:
         raise InvalidValueError(f"expected an image and a positive blocksize, got shape {shape} and {block}")
     batch, channels, height, width = shape
@@ -203,4 +169,4 @@ def _rearrange_blocks(node: OnnxNode) -> Outcome:
         )
         order = (0, 3, 4, 1, 5, 2) if blocks_first else (0, 1, 4, 2, 5, 3)
         joined = (batch, depth, height * block, width * block)
-    return moved(node, Reshape(joined), moved(node, Transpose(order), moved(node, Reshape(split), x)))
+    return rearranged(node, Reshape(joined), rearranged(node, Transpose(order), rearranged(node, Reshape(split), x)))

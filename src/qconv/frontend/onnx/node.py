@@ -13,24 +13,36 @@ from qconv.arithmetic.types import BYTE_TYPES, FLOAT_TYPES, INT64, Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.frontend.compositions import Emit
 from qconv.frontend.node import NodeView, Registry, positive_axis
-from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending, Quantized, Tensors
+from qconv.frontend.onnx.encoding import Encoding, Quantized
+from qconv.frontend.onnx.passes.graph import MICROSOFT, Annotated, has_attribute
+from qconv.frontend.onnx.tensors import Outcome, Pending, Tensors
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.map import Map
-from qconv.graph.source import SourceNode
 from qconv.graph.tensor import Quantization, Tensor
 
-MICROSOFT = "com.microsoft."
+__all__ = ["MICROSOFT", "REGISTRY", "OnnxNode", "has_attribute", "lowers", "required"]
+
 REGISTRY = Registry()
 lowers = REGISTRY.lowers
 
 _T = TypeVar("_T")
+_INT8_REMARK = (
+    "This is a QDQ model with int8 activations. By default on x86, ONNX Runtime leaves much of such a model in float, "
+    "which no profile matches. The session option session.qdqisint8allowed=1 makes it all integer."
+)
 
 
 class OnnxNode(NodeView):
-    def __init__(self, origin: SourceNode, tensors: Tensors) -> None:
+    origin: Annotated
+
+    def __init__(self, origin: Annotated, tensors: Tensors) -> None:
         super().__init__(origin, tensors.builder)
         self.tensors, self.kind = tensors, origin.kind.removeprefix(MICROSOFT)
-        self.profile, self.rules, self.opset = tensors.profile, tensors.rules, tensors.opset
+        self.profile, self.rules, self.opset = (
+            self.builder.profile,
+            self.builder.profile.onnx,
+            tensors.survey.source.opset,
+        )
 
     def tensor(self, name: str) -> Tensor:
         return self.tensors.tensor(name)
@@ -41,7 +53,7 @@ class OnnxNode(NodeView):
 
     def quantized(self, index: int = 0) -> Quantized | None:
         """The integers behind a float input, if it was dequantized."""
-        return self.tensors.coded(self.origin.inputs[index]) if self.has(index) else None
+        return self.tensors.quantized(self.origin.inputs[index]) if self.has(index) else None
 
     def listed(self, index: int, attribute: str = "") -> list[int] | None:
         """A list of integers that is an input in newer opsets and an attribute in older ones."""
@@ -99,6 +111,29 @@ class OnnxNode(NodeView):
             dtype = zero_point.dtype
         return Encoding(self.quantization(index, dtype), dtype)
 
+    def group_encoding(self) -> Encoding | None:
+        """Of the quantization that the passes found for this node. A node on constants is folded as it is written."""
+        quantizer = self.origin.fused_with
+        varies = quantizer and not all(map(self.tensors.is_constant, filter(None, self.origin.inputs)))
+        return quantizer.encoding if quantizer and varies else None
+
+    def fusion(self, *activations: Quantized | None) -> Encoding | None:
+        """`group_encoding`, if the runtime's integer operator takes these activations with it."""
+        if not (encoding := self.group_encoding()):
+            return None
+        suited = all(x and x.grouped and x.is_activation and x.codes.dtype == encoding.dtype for x in activations)
+        return encoding if suited else None
+
+    def fused(self, codes: Pending, encoding: Encoding) -> Quantized:
+        """The outcome of a `fusion`."""
+        if encoding.dtype.kind == "i":
+            self.note_int8_group()
+        return Quantized(self.emit(codes), encoding.quantization, fused=True)
+
+    def note_int8_group(self) -> None:
+        if self.rules.int8_groups_need_option and self.profile.family == "onnx":
+            self.builder.remarks.append(_INT8_REMARK)
+
     def emit(self, value: Outcome) -> Tensor:
         return self.tensors.emit(value)
 
@@ -136,8 +171,3 @@ def required(name: str, value: _T | None) -> _T:
     if value is None:
         raise InvalidValueError(f"{name} is missing")
     return value
-
-
-def has_attribute(node: SourceNode, name: str, *values: Any) -> bool:
-    """Whether an attribute that nothing has checked yet is one of `values`."""
-    return isinstance(value := node.attributes.get(name), int | str) and value in values

@@ -10,8 +10,9 @@ from qconv.errors import InvalidValueError
 from qconv.frontend.compositions import softmax
 from qconv.frontend.compositions.normalization import stepwise_channel_norm
 from qconv.frontend.onnx import floats
+from qconv.frontend.onnx.encoding import Encoding, Quantized
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, has_attribute, lowers
-from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending, Quantized
+from qconv.frontend.onnx.tensors import Outcome, Pending
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Reshape
 from qconv.graph.ops.reduction import Pool, Reduce
@@ -40,20 +41,17 @@ def _integer_softmax(node: OnnxNode, x: Quantized, encoding: Encoding, axes: tup
 def _qlinear_softmax(node: OnnxNode) -> Outcome:
     x = node.operand(0)
     encoding = node.encoding(3, x.codes.dtype)
-    step = _integer_softmax(node, x, encoding, _softmax_axes(node, len(x.codes.shape), node.attribute("opset", int)))
-    return replace(step, fidelity=node.microsoft_fidelity, quantization=encoding.quantization)
+    y = _integer_softmax(node, x, encoding, _softmax_axes(node, len(x.codes.shape), node.attribute("opset", int)))
+    return replace(y, fidelity=node.microsoft_fidelity, quantization=encoding.quantization)
 
 
 @lowers("Softmax", "LogSoftmax")
 def _softmax(node: OnnxNode) -> Outcome:
     x, quantized = node.real(), node.quantized()
     axes = _softmax_axes(node, len(x.shape), node.opset)
-    step = floats.softmax_of(node, x, axes)
-    if quantized and node.kind == "Softmax":
-        return replace(
-            step, shortcut=node.tensors.fusion([quantized], lambda to: _integer_softmax(node, quantized, to, axes))
-        )
-    return step
+    if quantized and (encoding := node.fusion(quantized)):
+        return node.fused(_integer_softmax(node, quantized, encoding, axes), encoding)
+    return floats.softmax_of(node, x, axes)
 
 
 def _with_channels(node: OnnxNode) -> Tensor:

@@ -12,9 +12,10 @@ from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions.pooling import rescaled_sum
 from qconv.frontend.onnx import floats
-from qconv.frontend.onnx.movement import held, moved, shape_of
+from qconv.frontend.onnx.encoding import Encoding, Quantized
+from qconv.frontend.onnx.movement import rearranged
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers, required
-from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending, Quantized
+from qconv.frontend.onnx.tensors import Outcome, Pending
 from qconv.frontend.onnx.windows import sliding_window, with_ceiling
 from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.map import Map
@@ -60,11 +61,9 @@ def _indices(node: SourceNode) -> str | None:
 
 @lowers("MaxPool", "GlobalMaxPool", MICROSOFT + "NhwcMaxPool", refusal=_indices)
 def _max_pool(node: OnnxNode) -> Outcome:
-    x = held(node)
-    if isinstance(x, Quantized) and not x.is_activation:
-        x = node.input()
-    op = Pool(function="max", window=_windows(node, shape_of(x))[1], channels_last=_channels_last(node))
-    return moved(node, op, x, grouped=node.kind == "MaxPool" and node.opset >= 12)
+    x = node.input()
+    op = Pool(function="max", window=_windows(node, x.shape)[1], channels_last=_channels_last(node))
+    return rearranged(node, op, x)
 
 
 def _integer_average(node: OnnxNode, x: Quantized, encoding: Encoding) -> Pending:
@@ -85,8 +84,8 @@ def _integer_average(node: OnnxNode, x: Quantized, encoding: Encoding) -> Pendin
 def _qlinear_average_pool(node: OnnxNode) -> Outcome:
     x = node.operand(0)
     encoding = Encoding(node.quantization(3, x.codes.dtype), x.codes.dtype)
-    step = _integer_average(node, x, encoding)
-    return replace(step, fidelity=node.microsoft_fidelity, quantization=encoding.quantization)
+    y = _integer_average(node, x, encoding)
+    return replace(y, fidelity=node.microsoft_fidelity, quantization=encoding.quantization)
 
 
 def _tap_counts(window: Window, image: Shape, counted: Window) -> Array:
@@ -104,12 +103,9 @@ def _tap_counts(window: Window, image: Shape, counted: Window) -> Array:
 def _average_pool(node: OnnxNode) -> Outcome:
     x, quantized, mlas = node.real(), node.quantized(), node.rules.floats == "mlas"
     stated, window = _windows(node, x.shape)
+    if quantized and max(window.dilations) == 1 and (encoding := node.fusion(quantized)):
+        return node.fused(_integer_average(node, quantized, encoding), encoding)
     # onnx.reference also takes what `ceil_mode` adds for padding.
     counted = (stated if mlas else window) if node.flag("count_include_pad") else Window.of(window.kernel)
     counts = _tap_counts(window, x.shape[2:], counted).astype(x.dtype)
-    step = node.map(elementwise.divide, floats.window_sums(node, x, window), counts)
-    if quantized and max(window.dilations) == 1:
-        step = replace(
-            step, shortcut=node.tensors.fusion([quantized], lambda to: _integer_average(node, quantized, to))
-        )
-    return replace(step, fidelity="inexact")
+    return node.map(elementwise.divide, floats.window_sums(node, x, window), counts, fidelity="inexact")

@@ -6,8 +6,9 @@ from qconv.arithmetic import elementwise
 from qconv.arithmetic.expr import expect
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT16, INT32, UINT8, UINT16, DType
 from qconv.frontend.compositions import normalization
+from qconv.frontend.onnx.encoding import Encoding, Quantized
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, has_attribute, lowers
-from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending, Quantized
+from qconv.frontend.onnx.tensors import Outcome, Pending
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Reshape
 from qconv.graph.source import SourceNode
@@ -31,13 +32,13 @@ def _quantize(node: OnnxNode) -> Outcome:
     expect(Tensor("zero point", (), dtype), _CODE_TYPES)
     if x.dtype != FLOAT32:
         x = node.emit(Pending(Map(elementwise.convert, dtype=FLOAT32), [x], "inexact"))
-    return node.tensors.quantize(x, Encoding(_parameters(node, x, dtype), dtype), grouped=True)
+    return node.tensors.quantize(x, Encoding(_parameters(node, x, dtype), dtype))
 
 
 @lowers("DequantizeLinear", MICROSOFT + "DequantizeLinear", inputs=(2, 3), constants=(1, 2), refusal=_blocks)
 def _dequantize(node: OnnxNode) -> Outcome:
     expect(x := node.input(), (*_CODE_TYPES, INT32))
-    quantized = Quantized(x, _parameters(node, x, x.dtype))
+    quantized = Quantized(x, _parameters(node, x, x.dtype), node.origin.grouped)
     dtype = node.attribute("output_dtype", np.dtype, node.input(1).dtype)
     return quantized if dtype == FLOAT32 else node.apply(Map(elementwise.convert, dtype=dtype), quantized)
 

@@ -8,9 +8,10 @@ from qconv.arithmetic.types import INT64
 from qconv.frontend.compositions.indexing import arg_extreme
 from qconv.frontend.node import positive_axes
 from qconv.frontend.onnx import floats
-from qconv.frontend.onnx.movement import held, moved, shape_of
+from qconv.frontend.onnx.encoding import Quantized
+from qconv.frontend.onnx.movement import rearranged
 from qconv.frontend.onnx.node import OnnxNode, lowers
-from qconv.frontend.onnx.tensors import Encoding, Outcome, Pending
+from qconv.frontend.onnx.tensors import Outcome, Pending
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.reduction import Reduce
 from qconv.graph.quantized import quantized_mean
@@ -25,9 +26,9 @@ def _axes(node: OnnxNode, rank: int) -> tuple[int, ...]:
 
 @lowers("ReduceMax", "ReduceMin", inputs=(1, 2), constants=(1,))
 def _extreme(node: OnnxNode) -> Outcome:
-    x = held(node)
-    axes = _axes(node, len(shape_of(x)))
-    return moved(node, Reduce("max" if node.kind == "ReduceMax" else "min", axes, node.flag("keepdims", True)), x)
+    x = node.input()
+    axes = _axes(node, len(x.shape))
+    return rearranged(node, Reduce("max" if node.kind == "ReduceMax" else "min", axes, node.flag("keepdims", True)), x)
 
 
 @lowers("ReduceProd", inputs=(1, 2), constants=(1,))
@@ -43,18 +44,15 @@ def _sum(node: OnnxNode) -> Outcome:
     axes = _axes(node, len(x.shape))
     terms = node.map(_TERMS[node.kind], x) if node.kind in _TERMS else x
     op = Reduce("sum", axes, node.flag("keepdims", True), floats.sum_order(node, x, axes))
+    count = math.prod(x.shape[axis] for axis in axes)
+    if (quantized := node.quantized()) and (encoding := node.group_encoding()):
+        finish = Map(quantized_mean, count=count, output=encoding.quantization, dtype=encoding.dtype)
+        codes = node.inner(replace(op, terms=quantized.dequantize, finish=finish), quantized.codes, fidelity="inexact")
+        return Quantized(codes, encoding.quantization, fused=True)
     sums = node.apply(op, terms, fidelity="inexact" if x.dtype.kind == "f" else None)
     if node.kind != "ReduceMean":
         return node.map(elementwise.square_root, sums, fidelity=sums.fidelity) if node.kind == "ReduceL2" else sums
-    count = math.prod(x.shape[axis] for axis in axes)
-
-    def shortcut(encoding: Encoding, _: bool) -> Pending | None:
-        if not (quantized := node.quantized()) or not quantized.is_activation:
-            return None
-        finish = Map(quantized_mean, count=count, output=encoding.quantization, dtype=encoding.dtype)
-        return Pending(replace(op, terms=quantized.dequantize, finish=finish), [quantized.codes], "inexact")
-
-    return replace(node.apply(Map(elementwise.mean, count=count), sums), fidelity=sums.fidelity, shortcut=shortcut)
+    return replace(node.apply(Map(elementwise.mean, count=count), sums), fidelity=sums.fidelity)
 
 
 @lowers("ArgMax", "ArgMin")

@@ -6,7 +6,7 @@ from qconv.arithmetic.types import BYTE_TYPES, INT32, INT64, Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions.indexing import along, corners, interpolated
 from qconv.frontend.node import positive_axes
-from qconv.frontend.onnx.movement import held, moved, shape_of
+from qconv.frontend.onnx.movement import rearranged
 from qconv.frontend.onnx.node import OnnxNode, has_attribute, lowers, required
 from qconv.frontend.onnx.tensors import Outcome, Pending
 from qconv.graph.ops.indexing import Gather
@@ -32,7 +32,7 @@ def _variant(node: SourceNode) -> str | None:
 
 @lowers("Resize", inputs=(2, 4), constants=(1, 2, 3), refusal=_variant)
 def _resize(node: OnnxNode) -> Outcome:
-    shape = shape_of(x := held(node))
+    shape = (x := node.input()).shape
     places = {
         axis: (_coordinates(node, shape[axis], size, scale), scale)
         for axis, (size, scale) in sorted(_sizes_and_scales(node, shape).items())
@@ -41,9 +41,11 @@ def _resize(node: OnnxNode) -> Outcome:
     if (mode := node.choice("mode", "nearest", "linear", "cubic")) != "nearest" and places:
         interpolate = _linear if mode == "linear" else _cubic
         return interpolate(node, {axis: coordinates for axis, (coordinates, _) in places.items()})
-    y: Outcome = x
+    y: Outcome = x if places else node.quantized() or x
     for axis, (coordinates, scale) in reversed(places.items()):
-        y = moved(node, Gather(axis), y, node.emit(np.clip(_nearest(node, coordinates, scale), 0, shape[axis] - 1)))
+        y = rearranged(
+            node, Gather(axis), y, node.emit(np.clip(_nearest(node, coordinates, scale), 0, shape[axis] - 1))
+        )
     return y
 
 
@@ -98,7 +100,7 @@ def _nearest(node: OnnxNode, coordinates: Array, scale: np.float32) -> Array:
 def _linear(node: OnnxNode, places: dict[int, Array]) -> Pending:
     x = node.input()
     # Channels-last bytes take the runtime's fixed-point kernel.
-    moved_last = x.name in node.tensors.channels_last
+    moved_last = node.origin.inputs[0] in node.tensors.channels_last
     fixed_point = x.dtype in BYTE_TYPES and len(x.shape) == 4 and (moved_last or 1 in places)
     if len(x.shape) == 4:  # the runtime interpolates along both axes of an image, even if one keeps its size
         image = (1, 2) if 1 in places else (2, 3)

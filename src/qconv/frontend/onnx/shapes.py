@@ -4,14 +4,13 @@ import numpy as np
 
 from qconv.arithmetic.types import FLOAT32
 from qconv.errors import InvalidValueError
-from qconv.frontend.onnx.movement import held, shape_of
 from qconv.frontend.onnx.node import OnnxNode, lowers, required
 from qconv.frontend.onnx.tensors import Outcome
 
 
 @lowers("Shape", unread=(0,))
 def _shape(node: OnnxNode) -> Outcome:
-    shape = shape_of(held(node))
+    shape = node.input().shape
     return np.array(shape[node.attribute("start", int, 0) : node.attribute("end", int, len(shape))], np.int64)
 
 

@@ -8,14 +8,11 @@ import numpy as np
 from qconv.arithmetic.expr import saturate
 from qconv.arithmetic.rounding import round_float
 from qconv.arithmetic.types import Array, type_range
+from qconv.frontend.onnx.passes.graph import hidden_name
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
 
 
-def rewritten(source: SourceGraph) -> SourceGraph:
-    return _merge_double_pairs(_drop_identities(source))
-
-
-def _drop_identities(source: SourceGraph) -> SourceGraph:
+def drop_identities(source: SourceGraph) -> SourceGraph:
     originals: dict[str, str] = {}
     nodes, outputs = [], set(source.outputs)
     for node in source.nodes:
@@ -28,7 +25,7 @@ def _drop_identities(source: SourceGraph) -> SourceGraph:
     return replace(source, nodes=tuple(nodes))
 
 
-def _merge_double_pairs(source: SourceGraph) -> SourceGraph:
+def merge_double_pairs(source: SourceGraph) -> SourceGraph:
     """Two quantize-dequantize pairs in a row become one that covers the overlap of their ranges."""
     readers = defaultdict(list)
     for index, node in enumerate(source.nodes):
@@ -63,7 +60,7 @@ def _merge_double_pairs(source: SourceGraph) -> SourceGraph:
             and (inner := parameters(*second, *last))
             and outer[1].dtype == inner[1].dtype
         ):
-            names = (f"\0scale of {first}", f"\0zero point of {first}")
+            names = (hidden_name(f"scale {first}"), hidden_name(f"zero point {first}"))
             for name, data in zip(names, _overlap(outer, inner), strict=True):
                 tensors[name] = SourceTensor(name, (), data.dtype, data=data)
             codes = nodes[first].outputs[0]
