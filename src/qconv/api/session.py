@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -66,17 +66,23 @@ class Session:
 
     def check(self) -> None:
         """Raise whatever shows without an input. The cache remembers only models that passed."""
-        snapshot = self._cacheable
-        key = snapshot and ("checked", snapshot.content_digest(), self.profile, self.limits)
-        if snapshot and (record := MODELS.get_record(key)) and snapshot.recall(record):
-            self._shaping_inputs = record["shaping_inputs"]
+        if self._recalled:
             return
         from qconv.frontend import check_supported
 
         check_supported(self.source)
         self.declared_graph()
-        if snapshot:
-            MODELS.put_record(key, snapshot.record() | {"shaping_inputs": self._shaping_inputs})
+        if snapshot := self._cacheable:
+            MODELS.put_record(self._check_key(snapshot), snapshot.record() | {"shaping_inputs": self._shaping_inputs})
+
+    def _check_key(self, snapshot: Snapshot) -> tuple[object, ...]:
+        return "checked", snapshot.content_digest(), self.profile, self.limits
+
+    @cached_property
+    def _recalled(self) -> dict[str, Any] | None:
+        """What the cache kept of an earlier `check`."""
+        record = (snapshot := self._cacheable) and MODELS.get_record(self._check_key(snapshot))
+        return record if snapshot and record and snapshot.recall(record) else None
 
     def declared_graph(self) -> "Graph | None":
         """The graph for the file's own shapes, or None if it takes an input to settle it."""
@@ -142,6 +148,8 @@ class Session:
     @cached_property
     def _shaping_inputs(self) -> list[str]:
         """The inputs whose values lowering needs. Each new value of them makes a new variant."""
+        if self._recalled:
+            return self._recalled["shaping_inputs"]
         from qconv.frontend import shaping_inputs
 
         return sorted(shaping_inputs(self.source))

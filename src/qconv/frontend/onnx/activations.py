@@ -3,10 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qconv.arithmetic import elementwise, functions
+from qconv.arithmetic.expr import Term
 from qconv.arithmetic.types import BOOL, BYTE_TYPES, every_value
 from qconv.errors import InvalidTypeError
 from qconv.frontend.onnx import floats
@@ -16,55 +19,71 @@ from qconv.graph.ops.map import Map
 from qconv.graph.quantized import tabulated
 from qconv.graph.tensor import Tensor
 
-_OF_ANY_NUMBER = {"Abs": Map(elementwise.absolute), "Neg": Map(elementwise.negative), "Sign": Map(elementwise.sign)}
-_EXACT: dict[str, Callable[[OnnxNode], Map]] = {
-    "Ceil": lambda node: Map(elementwise.ceiling),
-    "Floor": lambda node: Map(elementwise.rounded, rounding="floor"),
-    "HardSigmoid": lambda node: Map(
-        elementwise.hard_sigmoid, slope=_alpha(node, 0.2), offset=node.attribute("beta", float, 0.5)
-    ),
-    "HardSwish": lambda node: Map(elementwise.hard_swish),
-    "LeakyRelu": lambda node: Map(elementwise.leaky_relu, slope=_alpha(node, 0.01)),
-    "Reciprocal": lambda node: Map(elementwise.reciprocal),
-    "Round": lambda node: Map(elementwise.rounded, rounding="half-even"),
-    "Softsign": lambda node: Map(floats.library(node).softsign),
-    "Sqrt": lambda node: Map(elementwise.square_root),
-    "ThresholdedRelu": lambda node: Map(elementwise.thresholded_relu, threshold=_alpha(node, 1.0)),
+
+class _Attribute(NamedTuple):
+    name: str
+    default: float
+
+
+class _Own(NamedTuple):
+    """The runtime's own version of a function: a field of `floats.Library`."""
+
+    name: str
+
+
+class _Function:
+    """A `Map` whose formula and settings may depend on the runtime and on the node."""
+
+    def __init__(self, formula: Callable[..., Term] | _Own, **settings: object) -> None:
+        self.formula, self.settings = formula, settings
+
+    def of(self, node: OnnxNode) -> Map:
+        def resolved(part: object) -> Any:
+            if isinstance(part, _Attribute):
+                return node.attribute(part.name, float, part.default)
+            return getattr(floats.library(node), part.name) if isinstance(part, _Own) else part
+
+        return Map(resolved(self.formula), **{name: resolved(part) for name, part in self.settings.items()})
+
+
+_alpha, _beta, _gamma = (partial(_Attribute, name) for name in ("alpha", "beta", "gamma"))
+
+_OF_ANY_NUMBER = {"Abs": elementwise.absolute, "Neg": elementwise.negative, "Sign": elementwise.sign}
+_EXACT = {
+    "Ceil": _Function(elementwise.ceiling),
+    "Floor": _Function(elementwise.rounded, rounding="floor"),
+    "HardSigmoid": _Function(elementwise.hard_sigmoid, slope=_alpha(0.2), offset=_beta(0.5)),
+    "HardSwish": _Function(elementwise.hard_swish),
+    "LeakyRelu": _Function(elementwise.leaky_relu, slope=_alpha(0.01)),
+    "Reciprocal": _Function(elementwise.reciprocal),
+    "Round": _Function(elementwise.rounded, rounding="half-even"),
+    "Softsign": _Function(_Own("softsign")),
+    "Sqrt": _Function(elementwise.square_root),
+    "ThresholdedRelu": _Function(elementwise.thresholded_relu, threshold=_alpha(1.0)),
 }
-_EXACT_IN_MLAS: dict[str, Callable[[OnnxNode], Map]] = {
-    "Sigmoid": lambda node: Map(floats.library(node).logistic),
-    "Swish": lambda node: Map(elementwise.swish, alpha=_alpha(node, 1.0), logistic=floats.library(node).swish_gate),
-    MICROSOFT + "QuickGelu": lambda node: Map(
-        elementwise.swish, alpha=_alpha(node, 1.702), logistic=floats.library(node).logistic
-    ),
-    "Tanh": lambda node: Map(floats.library(node).tanh),
+_EXACT_IN_MLAS = {
+    "Sigmoid": _Function(_Own("logistic")),
+    "Swish": _Function(elementwise.swish, alpha=_alpha(1.0), logistic=_Own("swish_gate")),
+    "Tanh": _Function(_Own("tanh")),
+    MICROSOFT + "QuickGelu": _Function(elementwise.swish, alpha=_alpha(1.702), logistic=_Own("logistic")),
 }
-_INEXACT: dict[str, Callable[[OnnxNode], Map]] = {
-    "Atan": lambda node: Map(functions.atan),
-    "Celu": lambda node: Map(elementwise.celu, alpha=_alpha(node, 1.0), expm1=floats.library(node).expm1),
-    "Cos": lambda node: Map(floats.library(node).cos),
-    "Elu": lambda node: Map(elementwise.elu, alpha=_alpha(node, 1.0), expm1=floats.library(node).expm1),
-    "Erf": lambda node: Map(floats.library(node).erf),
-    "Exp": lambda node: Map(floats.library(node).exp),
-    "Gelu": lambda node: _gelu(node),
-    MICROSOFT + "Gelu": lambda node: _gelu(node),
-    "Log": lambda node: Map(floats.library(node).log),
-    "Mish": lambda node: Map(elementwise.mish, tanh=floats.library(node).tanh, softplus=floats.library(node).softplus),
-    "Selu": lambda node: Map(
-        floats.library(node).selu,
-        alpha=_alpha(node, 1.67326319217681884765625),
-        gamma=node.attribute("gamma", float, 1.05070102214813232421875),
-    ),
-    "Sin": lambda node: Map(floats.library(node).sin),
-    "Softplus": lambda node: Map(floats.library(node).softplus),
-    "Tan": lambda node: Map(functions.tan),
+_INEXACT = {
+    "Atan": _Function(functions.atan),
+    "Celu": _Function(elementwise.celu, alpha=_alpha(1.0), expm1=_Own("expm1")),
+    "Cos": _Function(_Own("cos")),
+    "Elu": _Function(elementwise.elu, alpha=_alpha(1.0), expm1=_Own("expm1")),
+    "Erf": _Function(_Own("erf")),
+    "Exp": _Function(_Own("exp")),
+    "Log": _Function(_Own("log")),
+    "Mish": _Function(elementwise.mish, tanh=_Own("tanh"), softplus=_Own("softplus")),
+    "Selu": _Function(_Own("selu"), alpha=_alpha(1.67326319217681884765625), gamma=_gamma(1.05070102214813232421875)),
+    "Sin": _Function(_Own("sin")),
+    "Softplus": _Function(_Own("softplus")),
+    "Tan": _Function(functions.tan),
 }
 _FUNCTIONS = _EXACT | _EXACT_IN_MLAS | _INEXACT
-ELEMENTWISE = {*_FUNCTIONS, *_OF_ANY_NUMBER, "Cast", "Relu", "Clip", "PRelu"}
-
-
-def _alpha(node: OnnxNode, default: float) -> float:
-    return node.attribute("alpha", float, default)
+_GELUS = ("Gelu", MICROSOFT + "Gelu")
+ELEMENTWISE = {*_FUNCTIONS, *_OF_ANY_NUMBER, *_GELUS, "Cast", "Relu", "Clip", "PRelu"}
 
 
 def _number(node: OnnxNode) -> Tensor:
@@ -75,7 +94,7 @@ def _number(node: OnnxNode) -> Tensor:
 
 @lowers(*_OF_ANY_NUMBER)
 def _plain(node: OnnxNode) -> Outcome:
-    return node.apply(_OF_ANY_NUMBER[node.kind], _number(node))
+    return node.map(_OF_ANY_NUMBER[node.kind], _number(node))
 
 
 @lowers("Cast")
@@ -109,15 +128,16 @@ def _clamped(node: OnnxNode, x: Tensor, low: float, high: float) -> Pending:
     return Pending(Map(tabulated, table=table), [x], quantization=x.quantization)
 
 
-def _gelu(node: OnnxNode) -> Map:
-    if node.choice("approximate", "none", "tanh") == "tanh":
-        return floats.library(node).gelu_by_tanh
-    return floats.library(node).gelu
+@lowers(*_GELUS)
+def _gelu(node: OnnxNode) -> Outcome:
+    x, library = node.real(), floats.library(node)
+    by_tanh = node.choice("approximate", "none", "tanh") == "tanh"
+    return node.apply(library.gelu_by_tanh if by_tanh else library.gelu, x, fidelity="inexact")
 
 
 def _function_of(node: OnnxNode, kind: str, x: Tensor) -> Pending:
     exact = kind in _EXACT or (kind in _EXACT_IN_MLAS and node.rules.floats == "mlas")
-    return node.apply(_FUNCTIONS[kind](node), x, fidelity=None if exact else "inexact")
+    return node.apply(_FUNCTIONS[kind].of(node), x, fidelity=None if exact else "inexact")
 
 
 @lowers(*_FUNCTIONS)

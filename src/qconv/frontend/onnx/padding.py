@@ -13,7 +13,8 @@ from qconv.graph.ops.movement import Pad, Slice
 
 @lowers("Pad", inputs=(1, 4), constants=(1, 2, 3))
 def _pad(node: OnnxNode) -> Outcome:
-    shape, pads = (x := node.input()).shape, required("pads", node.listed(1, "pads"))
+    x = node.emit(quantized) if (quantized := node.quantized()) and quantized.is_activation else node.input()
+    shape, pads = x.shape, required("pads", node.listed(1, "pads"))
     axes = positive_axes(node.listed(3) or range(len(shape)), len(shape))
     if len(pads) != 2 * len(axes):
         raise InvalidValueError(f"pads: expected {2 * len(axes)} values, got {pads}")

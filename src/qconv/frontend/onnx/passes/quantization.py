@@ -50,7 +50,9 @@ class _Hoisting:
         elif (inputs := movers.moved_inputs(survey, writer)) and x in movers.moved_outputs(writer):
             grouped = grouped and movers.runtime_crosses(survey, writer)
             parts = [self._codes_of(name, quantizer, grouped, distance) for name in inputs]
-            node = movers.on_codes(survey, _as_gather(writer), parts, encoding)
+            node = movers.on_codes(
+                survey, self._as_gather(writer) if writer.kind == "TopK" else writer, parts, encoding
+            )
             return self.nodes.append(replace(node, outputs=tuple(output * (name == x) for name in node.outputs)))
         elif writer.kind == "ReduceMean" and self._is_dequantized_bytes(writer.inputs[0]):
             # It stays in float in the runtime, and needs no floats in between for that.
@@ -71,6 +73,12 @@ class _Hoisting:
             self._codes[key] = hidden_name(f"codes {len(self._codes)}")
             self.quantize(x, self._codes[key], quantizer, grouped, distance + 1)
         return self._codes[key]
+
+    def _as_gather(self, top: Annotated) -> Annotated:
+        """The floats decide where the largest values are, and the codes are picked from there."""
+        places, attributes = hidden_name(f"places {len(self.nodes)}"), {"axis": -1} | top.attributes
+        self.nodes.append(replace(top, outputs=("", places)))
+        return top.reading(top.inputs[0], places, kind="GatherElements", outputs=top.outputs[:1], attributes=attributes)
 
     def _clamp(self, node: Annotated, encoding: Encoding) -> tuple[int, ...] | None:
         """The bounds, as codes, of a clamp that should follow the quantization. That keeps order, so any can."""
@@ -93,14 +101,6 @@ class _Hoisting:
 
     def _is_dequantized_bytes(self, name: str) -> bool:
         return name in self._tabulated and self.survey.writers[name].kind in DEQUANTIZE
-
-
-def _as_gather(node: Annotated) -> Annotated:
-    """The codes of the largest values are where the largest values are."""
-    if node.kind != "TopK" or not any(node.outputs[1:2]):
-        return node
-    inputs, attributes = (node.inputs[0], node.outputs[1]), {"axis": -1} | node.attributes
-    return replace(node, kind="GatherElements", inputs=inputs, outputs=node.outputs[:1], attributes=attributes)
 
 
 def _functions_of_bytes(survey: Survey) -> dict[str, str]:
