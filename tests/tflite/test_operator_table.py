@@ -1,5 +1,7 @@
-"""Holds the table in docs/operators.md to the code. `python -m tests.tflite.test_operator_table` rewrites it."""
+"""Writes docs/operators.md from the code. `python -m tests.tflite.test_operator_table` rewrites the page."""
 
+import textwrap
+from collections import defaultdict
 from pathlib import Path
 
 from qconv.frontend import onnx, tflite
@@ -7,57 +9,101 @@ from qconv.profiles import PROFILES
 from tests.support.tflite_cases import CASES
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
-COLUMNS = (
-    ("onnx",),
-    ("onnxruntime", "onnxruntime-avx2"),
-    ("onnxruntime-arm",),
-    ("tflite-micro",),
-    ("litert-reference", "litert-builtin", "xnnpack"),
-    ("cmsis-nn", "cmsis-nn-single"),
-    ("onert-micro",),
-)
+TFLITE_COLUMNS = {
+    "TFLite Micro": ("tflite-micro", "cmsis-nn", "cmsis-nn-single"),
+    "LiteRT": ("litert-reference", "litert-builtin", "xnnpack"),
+    "onert-micro": ("onert-micro",),
+}
+
+TEXT = """\
+# Operators
+
+Every operator on this page runs under every profile. A model that holds any other is refused when it loads, with one
+message that lists them. Stateful operators, control flow and custom operators are not supported.
+
+Where a profile's runtime lacks an operator, or does not read the file's format, the profile
+[borrows](arithmetic.md#profiles) the rule of a related one. A single node can also be borrowed because of an option
+that it uses, or be inexact because it computes in float. `qconv inspect MODEL` marks each node.
+
+## TFLite and Circle
+
+The [rules](arithmetic-tflite.md) are tested on the types in the second column. The last three columns say which of
+those types each runtime has itself. The others are borrowed.
+
+{tflite_columns}
+
+{tflite_table}
+
+## ONNX
+
+The [rules](arithmetic-onnx.md) are the runtime's own under the profiles in the last column, and borrowed under the rest.
+
+{onnx_table}
+
+`python -m tests.tflite.test_operator_table` writes this page from the code.
+"""
 
 
-def onnx_cell(profile, kind):
-    is_own = profile.family == "onnx" and (profile.onnx.has_microsoft_operators or "." not in kind)
-    return profile.fidelity[0].upper() if is_own else "B"
-
-
-def tflite_cell(profile, kind):
-    own = [dtype for dtype in types_of(kind) if profile.family == "tflite" and profile.tflite.runs(kind, dtype)]
-    if not own:
-        return "B"
-    return profile.fidelity[0].upper() + ("" if own == types_of(kind) else f" ({', '.join(own)})")
+def quoted(names):
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def types_of(kind):
     return [dtype for name, dtype in CASES if name == kind]
 
 
-def row(kind, file_format, types, cell):
-    cells = [{cell(PROFILES[name], kind) for name in column} for column in COLUMNS]
+def own_types(profile, kind):
+    tested = types_of(kind)
+    own = [dtype for dtype in tested if profile.tflite.runs(kind, dtype)]
+    if not own or own == tested:
+        return "all" if own else "none"
+    lacked = [dtype for dtype in tested if dtype not in own]
+    return f"not {', '.join(lacked)}" if len(lacked) < len(own) else ", ".join(own)
+
+
+def tflite_cells(kind):
+    cells = [{own_types(PROFILES[name], kind) for name in column} for column in TFLITE_COLUMNS.values()]
     assert all(len(found) == 1 for found in cells), f"the profiles of one column differ on {kind}"
-    return [f"`{kind}`", file_format, types, *(found.pop() for found in cells)]
+    return ", ".join(types_of(kind)), *(found.pop() for found in cells)
 
 
-def table():
-    header = ["Operator", "Format", "Tested types", *(", ".join(f"`{name}`" for name in column) for column in COLUMNS)]
-    rows = [row(kind, "TFLite, Circle", ", ".join(types_of(kind)), tflite_cell) for kind in sorted(tflite.OPERATORS)]
-    rows += [row(kind, "ONNX", "", onnx_cell) for kind in sorted(onnx.OPERATORS)]
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *rows))
+def onnx_cells(kind):
+    domain = kind.rpartition(".")[0]
+    own = [
+        name
+        for name, profile in PROFILES.items()
+        if profile.family == "onnx" and (profile.onnx.has_microsoft_operators or not domain)
+    ]
+    return f"`{domain or 'ai.onnx'}`", quoted(own)
 
 
-def page_with_fresh_table():
-    return PAGE.read_text().partition("| Operator |")[0] + table()
+def table(header, kinds, cells_of):
+    """One row for all the operators whose cells are equal."""
+    groups = defaultdict(list)
+    for kind in sorted(kinds):
+        groups[cells_of(kind)].append(kind.rpartition(".")[2])
+    rows = [(quoted(names), *cells) for cells, names in groups.items()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
-def test_the_table_lists_every_profile():
-    assert sorted(name for column in COLUMNS for name in column) == sorted(PROFILES)
+def fresh_page():
+    columns = [f"The {title} column holds for {quoted(names)}." for title, names in TFLITE_COLUMNS.items() if names[1:]]
+    return TEXT.format(
+        tflite_columns=textwrap.fill(" ".join(columns), 120, break_on_hyphens=False),
+        tflite_table=table(["Operators", "Tested types", *TFLITE_COLUMNS], tflite.OPERATORS, tflite_cells),
+        onnx_table=table(["Operators", "Domain", "Profiles"], onnx.OPERATORS, onnx_cells),
+    )
 
 
-def test_the_table_is_up_to_date():
-    assert PAGE.read_text() == page_with_fresh_table()
+def test_the_page_names_every_profile():
+    in_columns = [name for column in TFLITE_COLUMNS.values() for name in column]
+    assert sorted(in_columns) == sorted(name for name, profile in PROFILES.items() if profile.family == "tflite")
+    assert [name for name in PROFILES if name not in PAGE.read_text()] == []
+
+
+def test_the_page_is_up_to_date():
+    assert PAGE.read_text() == fresh_page()
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page_with_fresh_table())
+    PAGE.write_text(fresh_page())
