@@ -1,4 +1,4 @@
-"""The README and the pages on the Python interface say what the code does."""
+"""The README and the pages under docs/ say what the code does."""
 
 import re
 import shlex
@@ -22,7 +22,9 @@ def command(line):
     return subprocess.run([sys.executable, "-m", *shlex.split(line)], cwd=ROOT, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/arithmetic.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/analysis.md", "docs/api.md", "docs/arithmetic.md", "docs/integrations.md"]
+)
 def test_python_examples_run(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert blocks(page, "python")
@@ -44,3 +46,14 @@ def test_every_public_name_is_documented():
 def test_links_lead_somewhere():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_sections_lead_to_a_heading(page):
+    links = re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", page.read_text())
+    assert [(path, name) for path, name in links if name not in anchors(page.parent / (path or page.name))] == []
