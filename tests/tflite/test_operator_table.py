@@ -36,7 +36,7 @@ those types each runtime has itself. The others are borrowed.
 
 ## ONNX
 
-The [rules](arithmetic-onnx.md) are the runtime's own under the profiles in the last column, and borrowed under the rest.
+The [rules](arithmetic-onnx.md) are the runtime's own under the profiles in the last column. The others borrow them.
 
 {onnx_table}
 
