@@ -138,7 +138,7 @@ class OnnxNode(NodeView):
         return self.tensors.emit(value)
 
     def apply(self, op: Op, *inputs: Outcome | float, fidelity: Fidelity | None = None) -> Pending:
-        """A step on tensors, earlier steps or numbers. A number takes the type of the last other input."""
+        """`op` on tensors, earlier outcomes or numbers. A number takes the type of the last other input."""
         tensors = [x if isinstance(x, int | float) else self.emit(x) for x in inputs]
         dtype = [x.dtype for x in tensors if isinstance(x, Tensor)][-1]
         with np.errstate(all="ignore"):
@@ -149,8 +149,14 @@ class OnnxNode(NodeView):
     def map(self, formula: Callable[..., Term], *inputs: Outcome | float, fidelity: Fidelity | None = None) -> Pending:
         return self.apply(Map(formula), *inputs, fidelity=fidelity)
 
-    def inner(self, op: Op, *inputs: Outcome | float, **marks: Any) -> Tensor:
-        return self.emit(self.apply(op, *inputs, **marks))
+    def inner(
+        self,
+        op: Op,
+        *inputs: Outcome | float,
+        quantization: Quantization | None = None,
+        fidelity: Fidelity | None = None,
+    ) -> Tensor:
+        return self.emit(replace(self.apply(op, *inputs, fidelity=fidelity), quantization=quantization))
 
     def inner_as(self, fidelity: Fidelity | None) -> Emit:
         return partial(self.inner, fidelity=fidelity)

@@ -13,6 +13,7 @@ from qconv.graph.ops.movement import Pad, Slice
 
 @lowers("Pad", inputs=(1, 4), constants=(1, 2, 3))
 def _pad(node: OnnxNode) -> Outcome:
+    # Padding that stays in float dequantizes for itself, so that a trace shows no floats before it.
     x = node.emit(quantized) if (quantized := node.quantized()) and quantized.is_activation else node.input()
     shape, pads = x.shape, required("pads", node.listed(1, "pads"))
     axes = positive_axes(node.listed(3) or range(len(shape)), len(shape))

@@ -100,7 +100,7 @@ class _Hoisting:
         return on_bytes or writer.kind in ("Relu", "Clip")
 
     def _is_dequantized_bytes(self, name: str) -> bool:
-        return name in self._tabulated and self.survey.writers[name].kind in DEQUANTIZE
+        return bool(name) and name in self._tabulated and self.survey.writers[name].kind in DEQUANTIZE
 
 
 def _functions_of_bytes(survey: Survey) -> dict[str, str]:
