@@ -74,11 +74,8 @@ def floor_divide(a: Term, b: Term) -> Term:
 def power(base: Term, exponent: Term) -> Term:
     if base.dtype.kind == "f":
         return functions.power(base, exponent)
-    exponent, result, factor = cast(exponent, INT64), cast(equal(base, base), base.dtype), base
-    for bit in range(6):
-        result, factor = where(equal(exponent & (1 << bit), 0), result, result * factor), factor * factor
-    vanishes = ((exponent < 0) & (abs(base) > 1)) | ((exponent > 0) & equal(base, 0))
-    return where(vanishes, 0, result)
+    result = functions.whole_power(base, exponent, 8 * exponent.dtype.itemsize - (exponent.dtype.kind == "i"))
+    return where((exponent < 0) & ~equal(abs(base), 1), 0, result)
 
 
 def larger(a: Term, b: Term) -> Term:
@@ -224,6 +221,12 @@ def celu(x: Term, *, alpha: float, expm1: Term = functions.expm1) -> Term:
 
 def selu(x: Term, *, alpha: float, gamma: float) -> Term:
     return elu(x, alpha=alpha) * gamma
+
+
+def logistic_with_cutoffs(x: Term) -> Term:
+    """TFLite's reference kernel, step by step."""
+    grown = functions.exp(where(x < -9, x, -x))
+    return where(x > 16.619047164916992, 1, where(x < -9, grown, 1 / (grown + 1)))
 
 
 def swish(x: Term, *, alpha: float, logistic: Term) -> Term:

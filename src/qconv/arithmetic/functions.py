@@ -9,9 +9,10 @@ from collections.abc import Callable
 from functools import reduce, wraps
 
 from qconv.arithmetic.approximation import polynomial, with_limits_of_log
-from qconv.arithmetic.expr import Term, cast, clip, equal, expect, minimum, reinterpret, where, whole
+from qconv.arithmetic.expr import Term, cast, clip, equal, expect, maximum, minimum, reinterpret, sqrt, where, whole
 from qconv.arithmetic.types import FLOAT64, FLOAT_TYPES, INT32, INT64
 
+_NEGLIGIBLE = 2.0**-54  # beside 1
 # Each constant is split so that a whole multiple of every part but the last is exact.
 _LN_2 = tuple(map(float.fromhex, ("0x1.62e42feep-1", "0x1.a39ef35793c76p-33")))
 _HALF_PI = tuple(map(float.fromhex, ("0x1.921fbp+0", "0x1.5110bp-22", "0x1.184698p-44", "0x1.3198a2e037073p-69")))
@@ -64,7 +65,7 @@ def exp(x: Term) -> Term:
 def expm1(x: Term) -> Term:
     k, p = _split_exponential(clip(x, -60, 710))
     half_scale = _power_of_two(k - 1)
-    return (p * half_scale + (half_scale - 0.5)) * 2
+    return where(abs(x) < _NEGLIGIBLE, x, (p * half_scale + (half_scale - 0.5)) * 2)
 
 
 @in_float64
@@ -122,7 +123,7 @@ def _sine(x: Term, quarter_turns: int) -> Term:
 
 @in_float64
 def sin(x: Term) -> Term:
-    return _sine(x, 0)
+    return where(abs(x) < _NEGLIGIBLE, x, _sine(x, 0))
 
 
 @in_float64
@@ -132,7 +133,7 @@ def cos(x: Term) -> Term:
 
 @in_float64
 def tan(x: Term) -> Term:
-    return _sine(x, 0) / _sine(x, 1)
+    return sin(x) / cos(x)
 
 
 @in_float64
@@ -144,20 +145,58 @@ def atan(x: Term) -> Term:
     return _with_sign(start + rest * _series(-rest * rest, 21, lambda power: 1 / (2 * power + 1)), x)
 
 
-@in_float64
 def power(x: Term, y: Term) -> Term:
+    if x.dtype != FLOAT64:
+        return _power_by_logarithm(x, y)
+    # With no spare bits to round away, roots and small whole powers need their own ways to come out exact.
+    count, y = cast(y, INT32), cast(y, FLOAT64)
+    product = whole_power(x, abs(count), 6)
+    is_plain = equal(cast(count, FLOAT64), y) & (abs(y) < 64) & (abs(product) >= 2.0**-1024) & (abs(product) < math.inf)
+    general = where(equal(y, 0.5) & (x > 0), sqrt(x), _power_by_logarithm(x, y))
+    return where(is_plain, where(y < 0, 1 / product, product), general)
+
+
+def whole_power(x: Term, count: Term, bits: int) -> Term:
+    """By repeated squaring, over the low `bits` of `count`."""
+    result = cast(equal(count, count), x.dtype)
+    for bit in range(bits):
+        result, x = where(equal(count & (1 << bit), 0), result, result * x), x * x
+    return result
+
+
+@in_float64
+def _power_by_logarithm(x: Term, y: Term) -> Term:
     is_whole = equal(whole(y, "floor"), y)
     is_odd = is_whole & (2 * whole(y * 0.5, "floor") < y)
     magnitude = where(equal(y, 0) | equal(abs(x), 1), 1, exp(y * log(abs(x))))
     signed = where(is_odd, _with_sign(magnitude, x), magnitude)
-    return where((x < 0) & (x > -math.inf) & ~is_whole, math.nan, signed)
+    return where((x < 0) & (x > -math.inf) & ~is_whole, math.nan, where(equal(x, -1) & ~equal(y, y), y, signed))
+
+
+def _digits(x: Term) -> tuple[Term, Term]:
+    """The integers (m, e) with |x| = m * 2**(e - 1075)."""
+    bits = reinterpret(abs(x), INT64)
+    exponent = maximum(bits >> 52, 1)
+    return bits - ((exponent - 1) << 52), exponent
+
+
+def _product_modulo(a: Term, b: Term, modulus: Term) -> Term:
+    """Of either sign. The int64 product wraps, but less a float's estimate of the quotient it is small and exact."""
+    rest, estimate = a * b, cast(a, FLOAT64) * cast(b, FLOAT64)
+    for _ in range(2):
+        rest = rest - cast(whole(estimate / cast(modulus, FLOAT64), "half-even"), INT64) * modulus
+        estimate = cast(rest, FLOAT64)
+    return rest
 
 
 @in_float64
 def fmod(x: Term, y: Term) -> Term:
-    """Exact for float32, by long division in digits of 26 bits, whose products fit float64."""
-    rest, size = abs(x), abs(y)
-    for digit in reversed(range(11)):
-        unit = size * 2.0 ** (26 * digit)
-        rest = where(rest < unit, rest, rest - whole(rest / unit, "floor") * unit)
-    return _with_sign(rest, x)
+    """Exact: the digits of x, times the power of two between the exponents, modulo the digits of y."""
+    (digits, high), (modulus, low) = _digits(x), _digits(y)
+    factor = 1 << ((high - low) >> 6 & 31)
+    for bit in reversed(range(6)):
+        factor = _product_modulo(factor, factor << ((high - low) >> bit & 1), modulus)
+    rest = _product_modulo(digits, factor, modulus)
+    size = cast(where(rest < 0, rest + modulus, rest), FLOAT64) * 2.0**-52 * _power_of_two(low - 1023)
+    is_defined = (abs(x) < math.inf) & (abs(y) > 0)
+    return where(is_defined, where(abs(x) < abs(y), x, _with_sign(size, x)), math.nan)

@@ -32,7 +32,6 @@ _UNARY = {
     "FLOOR": _Unary(Map(elementwise.rounded, rounding="floor"), exact=True),
     "HARD_SWISH": _Unary(Map(elementwise.hard_swish_by_division), activations.hard_swish),
     "LOG": _Unary(Map(functions.log), activations.through_floats),
-    "LOGISTIC": _Unary(Map(functions.logistic), sigmoid),
     "NEG": _Unary(Map(elementwise.negative), exact=True, types=_NUMBERS),
     "RELU": _Unary(clamp_of("relu"), activations.relu, exact=True),
     "RELU6": _Unary(clamp_of("relu6"), activations.relu, exact=True),
@@ -61,6 +60,14 @@ def _leaky_relu(node: TfliteNode) -> None:
     if not math.isfinite(alpha := node.option("alpha", 0.0)):
         raise InvalidValueError(f"alpha: expected a finite number, got {alpha}")
     _finish(node, _Unary(Map(elementwise.leaky_relu, slope=alpha), activations.leaky_relu, exact=True))
+
+
+@lowers("LOGISTIC")
+def _logistic(node: TfliteNode) -> None:
+    # The runtimes with a logistic of their own for integers have one for floats too, which is close to the exact one.
+    is_optimized = node.rules.polynomial_int16_sigmoid or node.rules.sigmoid == "float64"
+    stepwise = node.x.dtype == FLOAT32 and not is_optimized
+    _finish(node, _Unary(Map(elementwise.logistic_with_cutoffs if stepwise else functions.logistic), sigmoid))
 
 
 @lowers("SQRT")
