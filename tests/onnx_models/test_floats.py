@@ -97,6 +97,14 @@ def test_layer_normalization(count, by_reference):
     )
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_the_references_layer_normalization_of_a_transposed_image(batch):
+    def build(model, x):
+        return model.node("LayerNormalization", model.node("Transpose", x, perm=[0, 2, 3, 1]), reals(24), reals(24))
+
+    check(build, reals(batch, 24, 3, 5), by_reference=True)
+
+
 @pytest.mark.parametrize("by_reference", [False, True])
 def test_channel_normalizations(by_reference):
     x, parameters = reals(2, 6, 10, 14), (reals(6), reals(6), reals(6), np.abs(reals(6)))

@@ -20,6 +20,7 @@ from qconv.arithmetic.expr import (
 )
 from qconv.arithmetic.fixed_point import high_product, inverse_square_root
 from qconv.arithmetic.rounding import round_float, shift_right
+from qconv.arithmetic.summation import SumOrder
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, FLOAT64, FLOAT_TYPES, INT64, UINT8, DType
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions import Emit, Last
@@ -69,13 +70,15 @@ def _stepwise_standardized(deviation: Term, inverse: Term, scale: Term, bias: Te
     return cast(deviation * inverse, dtype) * cast(scale, dtype) + cast(bias, dtype)
 
 
-def stepwise_layer_norm(emit: Emit, x: Tensor, scale: Tensor, bias: Tensor, axis: int, epsilon: float) -> Last:
-    """As `onnx.reference`: pairwise sums in float32, and nothing fused."""
+def stepwise_layer_norm(
+    emit: Emit, x: Tensor, scale: Tensor, bias: Tensor, axis: int, epsilon: float, order: SumOrder
+) -> Last:
+    """As `onnx.reference`: sums in float32, and nothing fused."""
     axes, count = _normalized_axes(x, scale, bias, axis)
     single = Map(elementwise.convert, dtype=FLOAT32)
-    mean = Reduce("sum", axes, True, "pairwise", single, Map(elementwise.mean, count=count))
+    mean = Reduce("sum", axes, True, order, single, Map(elementwise.mean, count=count))
     spread = Reduce(
-        "sum", axes, True, "pairwise", Map(elementwise.square), Map(_inverse_deviation, count=count, epsilon=epsilon)
+        "sum", axes, True, order, Map(elementwise.square), Map(_inverse_deviation, count=count, epsilon=epsilon)
     )
     deviation = emit(Map(_deviation), x, emit(mean, x))
     return Map(_stepwise_standardized, dtype=x.dtype), deviation, emit(spread, deviation), scale, bias

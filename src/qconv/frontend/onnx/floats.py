@@ -1,7 +1,10 @@
 """Whose approximations and whose order of additions each float operator follows."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
+
+import numpy as np
 
 from qconv.arithmetic import eigen, elementwise, functions, mlas, numpy_math
 from qconv.arithmetic.approximation import Function
@@ -163,8 +166,22 @@ def softmax_of(node: OnnxNode, x: Tensor, axes: tuple[int, ...]) -> Pending:
 
 
 def layer_norm(node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor, axis: int, epsilon: float) -> Pending:
-    composition = normalization.layer_norm if _in_mlas(node, x.dtype) else normalization.stepwise_layer_norm
-    return node.apply(*composition(node.inner_as("inexact"), x, scale, bias, axis, epsilon), fidelity="inexact")
+    layer = node.inner_as("inexact"), x, scale, bias, axis, epsilon
+    if _in_mlas(node, x.dtype):
+        return node.apply(*normalization.layer_norm(*layer), fidelity="inexact")
+    order: SumOrder = "in-order" if _has_strided_rows(node, x, axis) else "pairwise"
+    return node.apply(*normalization.stepwise_layer_norm(*layer, order), fidelity="inexact")
+
+
+def _has_strided_rows(node: OnnxNode, x: Tensor, axis: int) -> bool:
+    """A transpose in NumPy is a view, and NumPy sums pairwise only along the axis that runs fastest in memory."""
+    writer = node.tensors.writer(x.name)
+    if not writer or writer.kind != "Transpose" or not x.size:
+        return False
+    order = list(writer.attributes.get("perm", ())) or None
+    view = np.empty(node.tensors.shape(writer.inputs[0]), bool).transpose(order)
+    rows = view.reshape(-1, math.prod(x.shape[axis:]))
+    return len(rows) > 1 and rows.strides[1] > rows.strides[0]
 
 
 def sum_order(node: OnnxNode, x: Tensor, axes: tuple[int, ...]) -> SumOrder:
