@@ -61,7 +61,7 @@ def test_a_function_of_one_byte_is_one_table():
     (x,) = g.start(((1, 9, 9, 16), UINT8))
     graph, inputs = g.finish([g.binary(x, g.quantize(g.emit(Map(functions.tanh), g.dequantize(x)), UINT8))])
     (step,) = make_plan(graph, graph.outputs, ISAS["avx2"], 1).steps
-    assert [instruction.primitive for instruction in step.kernel.formula.instructions] == ["input", "lookup"]
+    assert [instruction.primitive for instruction in step.kernel.program.instructions] == ["input", "lookup"]
     assert_engines_agree(graph, inputs, target("avx2"))
 
 

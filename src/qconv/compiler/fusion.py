@@ -1,4 +1,4 @@
-"""Gathers a graph's nodes into groups, each of which one kernel computes without storing what lies between."""
+"""Gathers a graph's nodes into clusters, each of which one kernel computes without storing what lies between."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -25,14 +25,14 @@ _CHEAP_LOOKUP = 32
 
 
 class Read(NamedTuple):
-    """One input of a group's expression: a tensor, after these gathers."""
+    """One input of a cluster's expression: a tensor, after these gathers."""
 
     tensor: Tensor
     gathers: tuple[Node, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class Cluster:
     """Maps fuse with each other, and with a gather before them, a reduction after them or a product before them."""
 
     output: str
@@ -54,7 +54,7 @@ class _Members:
     is_open: bool = True
 
 
-def fuse(graph: Graph, wanted: Collection[str], isa: Isa) -> list[Group]:
+def fuse(graph: Graph, wanted: Collection[str], isa: Isa) -> list[Cluster]:
     """In an order that can run, and without what nothing wanted depends on."""
     tensors, readers = graph.tensors, defaultdict[str, list[Node]](list)
     owners: dict[Node, _Members] = {}
@@ -82,20 +82,20 @@ def fuse(graph: Graph, wanted: Collection[str], isa: Isa) -> list[Group]:
         owners[node] = members
         for name in node.inputs:
             readers[name].append(node)
-    groups: dict[str, Group] = {}
+    clusters: dict[str, Cluster] = {}
     places = {node.output: place for place, node in enumerate(graph.nodes)}
     private = {node.output for node in owners if len({owners[reader] for reader in readers[node.output]}) == 1}
     private.difference_update(wanted)
     for members in reversed(dict.fromkeys(owners.values())):
-        group = _group(graph, members.nodes[::-1], expressions)
-        earlier = [groups[name] for name in dict.fromkeys(_inputs(group)) if name in private and name in groups]
+        cluster = _cluster(graph, members.nodes[::-1], expressions)
+        earlier = [clusters[name] for name in dict.fromkeys(_inputs(cluster)) if name in private and name in clusters]
         for before in sorted(earlier, key=lambda other: -places[other.output]):
-            if merged := _with_padding(before, group) or (members.is_open and _with_product(graph, before, group)):
-                del groups[before.output]
-                group = merged
+            if merged := _with_padding(before, cluster) or (members.is_open and _with_product(graph, before, cluster)):
+                del clusters[before.output]
+                cluster = merged
                 break
-        groups[group.output] = group
-    return list(groups.values())
+        clusters[cluster.output] = cluster
+    return list(clusters.values())
 
 
 def _with_channels_spelled_out(part: Expr) -> Expr:
@@ -125,17 +125,17 @@ def _joins(graph: Graph, node: Node, parts: int, members: _Members, readers: lis
     return output.shape == members.shape and indices[0].data is not None
 
 
-def _inputs(group: Group) -> list[str]:
+def _inputs(cluster: Cluster) -> list[str]:
     return [
-        *(group.node.inputs if group.node and group.expr is None else ()),
-        *(read.tensor.name for read in group.reads),
+        *(cluster.node.inputs if cluster.node and cluster.expr is None else ()),
+        *(read.tensor.name for read in cluster.reads),
     ]
 
 
-def _group(graph: Graph, nodes: list[Node], expressions: dict[Node, Expr]) -> Group:
+def _cluster(graph: Graph, nodes: list[Node], expressions: dict[Node, Expr]) -> Cluster:
     last, covers = nodes[-1], tuple(dict.fromkeys(node.name for node in nodes))
     if not isinstance(last.op, Map | Gather | Reduce):
-        return Group(last.output, last, None, (), covers)
+        return Cluster(last.output, last, None, (), covers)
     inputs: dict[Read, Expr] = {}
     gathered: dict[str, Read] = {}
     computed: dict[str, Expr] = {}
@@ -165,15 +165,18 @@ def _group(graph: Graph, nodes: list[Node], expressions: dict[Node, Expr]) -> Gr
             computed[node.output] = expressions[node].applied_to([value(name) for name in node.inputs])
     reduces = isinstance(last.op, Reduce)
     expr = value(last.inputs[0] if reduces else last.output).rewritten(hoisted)
-    return Group(last.output, last if reduces else None, expr, tuple(inputs), covers)
+    return Cluster(last.output, last if reduces else None, expr, tuple(inputs), covers)
 
 
-def _with_padding(before: Group, group: Group) -> Group | None:
+def _with_padding(before: Cluster, cluster: Cluster) -> Cluster | None:
     if not (
-        before.node and isinstance(pad := before.node.op, Pad) and group.node and type(conv := group.node.op) is Conv
+        before.node
+        and isinstance(pad := before.node.op, Pad)
+        and cluster.node
+        and type(conv := cluster.node.op) is Conv
     ):
         return None
-    if pad.value != conv.input_zero_point or len(group.node.inputs) > 1:
+    if pad.value != conv.input_zero_point or len(cluster.node.inputs) > 1:
         return None
     sides = []
     for added, own in ((pad.before, conv.window.before), (pad.after, conv.window.after)):
@@ -183,24 +186,24 @@ def _with_padding(before: Group, group: Group) -> Group | None:
         sides.append(tuple(map(sum, zip(spatial, own, strict=True))))
     op = replace(conv, window=replace(conv.window, before=sides[0], after=sides[1]))
     return replace(
-        group, node=replace(group.node, op=op, inputs=before.node.inputs), covers=before.covers + group.covers
+        cluster, node=replace(cluster.node, op=op, inputs=before.node.inputs), covers=before.covers + cluster.covers
     )
 
 
-def _with_product(graph: Graph, before: Group, group: Group) -> Group | None:
-    """The maps of `group` as the epilogue of a convolution or a matrix product."""
-    if not before.node or not isinstance(before.node.op, Conv | MatMul) or before.expr is not None or group.node:
+def _with_product(graph: Graph, before: Cluster, cluster: Cluster) -> Cluster | None:
+    """The maps of `cluster` as the epilogue of a convolution or a matrix product."""
+    if not before.node or not isinstance(before.node.op, Conv | MatMul) or before.expr is not None or cluster.node:
         return None
-    assert group.expr is not None
-    product, output = graph.tensors[before.output], graph.tensors[group.output]
+    assert cluster.expr is not None
+    product, output = graph.tensors[before.output], graph.tensors[cluster.output]
     if product.shape != output.shape or not all(graph.tensors[name].size for name in before.node.inputs):
         return None
     # Bytes that are widened are better left narrow until they have been moved to where they are wanted.
     if product.dtype in BYTE_TYPES and output.dtype not in BYTE_TYPES:
         return None
     # A tile's spare lanes hold nothing that could be required of them.
-    if any(read.gathers for read in group.reads) or any(part.primitive == "require" for part in group.expr.parts()):
+    if any(read.gathers for read in cluster.reads) or any(part.primitive == "require" for part in cluster.expr.parts()):
         return None
-    reads = sorted(group.reads, key=lambda read: read.tensor is not product)
-    expr = group.expr.applied_to([variable(reads.index(read), read.tensor.dtype) for read in group.reads])
-    return Group(group.output, before.node, expr, tuple(reads), before.covers + group.covers)
+    reads = sorted(cluster.reads, key=lambda read: read.tensor is not product)
+    expr = cluster.expr.applied_to([variable(reads.index(read), read.tensor.dtype) for read in cluster.reads])
+    return Cluster(cluster.output, before.node, expr, tuple(reads), before.covers + cluster.covers)

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from qconv.arithmetic.expr import variable
-from qconv.compiler.fusion import Group, Read
+from qconv.compiler.fusion import Cluster, Read
 from qconv.compiler.schedule import Schedule
 from qconv.graph.lowered import Node
 from qconv.graph.ops.indexing import Gather
 from qconv.graph.ops.reduction import Reduce
 from qconv.graph.tensor import Shape, Tensor
-from qconv.kernels.formula import Recipe
 from qconv.kernels.mapping import Mapping
 from qconv.kernels.operands import Operand
+from qconv.kernels.program import Recipe
 from qconv.kernels.reducing import Reducing
 from qconv.kernels.views import Order, View, plain_order
 
@@ -23,21 +23,21 @@ _SKEW = 16  # keeps the rows of a transposed copy out of each other's cache sets
 _ELEMENTS_WORTH_SHARING = 2**15
 
 
-def plan_map(schedule: Schedule, group: Group) -> None:
-    assert group.expr is not None
-    storage, shape, recipe = schedule.storage, schedule.tensors[group.output].shape, Recipe(group.expr)
-    computed = [storage.view(read.tensor.name) for read in group.reads if read.tensor.data is None]
+def plan_map(schedule: Schedule, cluster: Cluster) -> None:
+    assert cluster.expr is not None
+    storage, shape, recipe = schedule.storage, schedule.tensors[cluster.output].shape, Recipe(cluster.expr)
+    computed = [storage.view(read.tensor.name) for read in cluster.reads if read.tensor.data is None]
     orders = [view.order for view in computed if view.shape == shape]
-    gathers = [read for read in group.reads if read.gathers]
+    gathers = [read for read in cluster.reads if read.gathers]
     if gathers and len((source := storage.view(gathers[0].tensor.name)).shape) == len(shape):
         orders.insert(0, source.order)
-    order = orders[0] if orders else storage.wish(group.output, plain_order(len(shape)))
-    wish = storage.wish(group.output, order)
+    order = orders[0] if orders else storage.wish(cluster.output, plain_order(len(shape)))
+    wish = storage.wish(cluster.output, order)
     # A short formula can be transposed on its way. Otherwise the result lies as some input does.
-    transposes = recipe.formula.is_light and not gathers and len(set(orders)) == 1
-    target = storage.allocate(group.output, wish if transposes or wish in orders else order)
+    transposes = recipe.program.is_light and not gathers and len(set(orders)) == 1
+    target = storage.allocate(cluster.output, wish if transposes or wish in orders else order)
     order = order if transposes else target.order
-    inputs = [_operand(schedule, read, shape, order, arrange=len(orders) > 1) for read in group.reads]
+    inputs = [_operand(schedule, read, shape, order, arrange=len(orders) > 1) for read in cluster.reads]
     schedule.add(Mapping(recipe, tuple(inputs), target))
 
 
@@ -66,11 +66,11 @@ def _has_runs(view: View) -> bool:
     return not strides or strides[-1] == 1
 
 
-def plan_reduction(schedule: Schedule, group: Group, node: Node, op: Reduce) -> None:
-    assert group.expr is not None
+def plan_reduction(schedule: Schedule, cluster: Cluster, node: Node, op: Reduce) -> None:
+    assert cluster.expr is not None
     storage, terms, output = schedule.storage, schedule.tensors[node.inputs[0]], schedule.tensors[node.output]
-    shape, recipe = terms.shape, Recipe(group.expr)
-    computed = [storage.view(read.tensor.name) for read in group.reads if read.tensor.data is None]
+    shape, recipe = terms.shape, Recipe(cluster.expr)
+    computed = [storage.view(read.tensor.name) for read in cluster.reads if read.tensor.data is None]
     memory = (
         max(computed, key=lambda view: view.size).broadcast(shape) if computed else View.dense(0, terms.dtype, shape)
     )
@@ -78,7 +78,7 @@ def plan_reduction(schedule: Schedule, group: Group, node: Node, op: Reduce) -> 
     kept = [axis for axis in memory.order if axis not in op.axes]
     reduced = sorted(op.axes) if ordered else [axis for axis in memory.order if axis in op.axes]
     order, rows, count = (*kept, *reduced), output.size, terms.size // output.size
-    inputs = [_operand(schedule, read, shape, memory.order, False).source.transposed(order) for read in group.reads]
+    inputs = [_operand(schedule, read, shape, memory.order, False).source.transposed(order) for read in cluster.reads]
     # The kernel that keeps an order runs across the outputs, and so does the quicker one for short rows.
     if (
         rows >= _MANY_ROWS

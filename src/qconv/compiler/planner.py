@@ -1,4 +1,4 @@
-"""Walks a graph's groups and gives each its views and its steps."""
+"""Walks a graph's clusters and gives each its views and its steps."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,13 @@ import numpy as np
 
 from qconv.codegen.isa import Isa
 from qconv.compiler.arena import with_arena
-from qconv.compiler.fusion import Group, fuse
+from qconv.compiler.fusion import Cluster, fuse
 from qconv.compiler.maps import plan_map, plan_reduction
 from qconv.compiler.passes import prepared
 from qconv.compiler.plan import Plan
+from qconv.compiler.products import plan_conv, plan_matmul, plan_pool
 from qconv.compiler.schedule import Schedule
 from qconv.compiler.storage import Storage
-from qconv.compiler.windows import plan_conv, plan_matmul, plan_pool
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.conv import Conv
 from qconv.graph.ops.indexing import TopK
@@ -28,24 +28,24 @@ def make_plan(graph: Graph, wanted: Sequence[str], isa: Isa, threads: int) -> Pl
     graph = prepared(graph, wanted)
     storage = Storage(graph, wanted)
     schedule, undelivered = Schedule(graph, storage, isa, threads), dict(storage.results)
-    for group in fuse(graph, wanted, isa):
-        schedule.covered = group.covers
-        _plan_group(schedule, group)
-        if group.output in undelivered:
-            schedule.copy(storage.view(group.output), undelivered.pop(group.output))
+    for cluster in fuse(graph, wanted, isa):
+        schedule.covered = cluster.covers
+        _plan_cluster(schedule, cluster)
+        if cluster.output in undelivered:
+            schedule.copy(storage.view(cluster.output), undelivered.pop(cluster.output))
     schedule.covered = ()
     for name, result in undelivered.items():
         schedule.copy(storage.view(name), result)
     return with_arena(storage.buffers, schedule.steps)
 
 
-def _plan_group(schedule: Schedule, group: Group) -> None:
-    storage, output, node = schedule.storage, schedule.tensors[group.output], group.node
+def _plan_cluster(schedule: Schedule, cluster: Cluster) -> None:
+    storage, output, node = schedule.storage, schedule.tensors[cluster.output], cluster.node
     if not output.size:
-        storage.allocate(group.output, plain_order(len(output.shape)))
+        storage.allocate(cluster.output, plain_order(len(output.shape)))
         return
     if node is None:
-        plan_map(schedule, group)
+        plan_map(schedule, cluster)
         return
     inputs = [schedule.tensors[name] for name in node.inputs]
     match op := node.op:
@@ -55,13 +55,13 @@ def _plan_group(schedule: Schedule, group: Group) -> None:
             data = run_op(op, *(np.zeros(x.shape, x.dtype) for x in inputs))
             schedule.copy(storage.constant(data), storage.allocate(node.output, plain_order(data.ndim)))
         case Conv():
-            plan_conv(schedule, group, node, op)
+            plan_conv(schedule, cluster, node, op)
         case MatMul():
-            plan_matmul(schedule, group, node, op)
+            plan_matmul(schedule, cluster, node, op)
         case Pool():
             plan_pool(schedule, node, op)
         case Reduce():
-            plan_reduction(schedule, group, node, op)
+            plan_reduction(schedule, cluster, node, op)
         case TopK():
             order = (*(axis for axis in range(len(output.shape)) if axis != op.axis), op.axis)
             keys = schedule.read(node.inputs[0], order, View.is_dense)

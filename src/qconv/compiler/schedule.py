@@ -13,12 +13,12 @@ from qconv.kernels.dense import Dense
 from qconv.kernels.depthwise import Depthwise
 from qconv.kernels.family import KernelFamily, Request, Resources, Step
 from qconv.kernels.floats import FloatDense, FloatDepthwise
-from qconv.kernels.formula import Recipe
 from qconv.kernels.mapping import Mapping, Straight, Transposing
 from qconv.kernels.matmul import MatrixProduct, Multiplying
 from qconv.kernels.operands import Operand
 from qconv.kernels.paired import Paired
 from qconv.kernels.pooling import Pooling, Sliding
+from qconv.kernels.program import Recipe
 from qconv.kernels.ranking import Ranking, Tournament
 from qconv.kernels.reducing import Across, Along, Reducing
 from qconv.kernels.tiling import elapsed

@@ -17,8 +17,8 @@ from qconv.kernels.band import Band, Image
 from qconv.kernels.base import Constants, Emitter, ceil_div
 from qconv.kernels.epilogue import Epilogue, Locate
 from qconv.kernels.family import Request
-from qconv.kernels.formula import Recipe
 from qconv.kernels.images import image_of
+from qconv.kernels.program import Recipe
 from qconv.kernels.simplify import Simplifier
 from qconv.kernels.tiling import band_heights, elapsed
 from qconv.kernels.views import View

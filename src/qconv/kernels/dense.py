@@ -314,7 +314,7 @@ def workload_of(conv: Convolution, isa: Isa, row: Band, dot: Dot, groups: int, s
         row_cost=staged_row_cost * row.window.strides[1],
         halo_cost=staged_row_cost * max(row.window.spans[1] - row.window.strides[1], 0),
         weight_bytes=op.weights.size,
-        finish_cost=max(conv.recipe.formula.cost * (not conv.recipe.formula.is_light), 8),
+        finish_cost=max(conv.recipe.program.cost * (not conv.recipe.program.is_light), 8),
         dot_cost=dot.cost,
         registers=isa.registers - 1 - dot.spare_registers,
         pixel_multiple=dot.pixels_at_once,

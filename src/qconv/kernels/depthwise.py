@@ -76,7 +76,7 @@ class Depthwise(KernelFamily):
             request.samples
             * math.prod(output.size)
             * pixel_cost
-            * (len(groups) * (dot.cost + 2) + max(request.recipe.formula.cost, 8))
+            * (len(groups) * (dot.cost + 2) + max(request.recipe.program.cost, 8))
         )
 
         # Bytes are widened on the way to a register, since that moves half as much.

@@ -1,4 +1,4 @@
-"""What every convolution and matrix product does around its sums: the bias, one formula, and the stores."""
+"""What every convolution and matrix product does around its sums: the bias, one program, and the stores."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple, TypeAlias
 from qconv.codegen.vector import Element, Index, Pointer, Value, element_of
 from qconv.kernels.base import Emitter, cover
 from qconv.kernels.evaluation import Evaluation
-from qconv.kernels.formula import Formula, Recipe
 from qconv.kernels.narrowing import GROUP
+from qconv.kernels.program import Program, Recipe
 from qconv.kernels.views import View
 
 Locate: TypeAlias = Callable[[str, Index], Pointer]
@@ -30,7 +30,7 @@ class Stripe(NamedTuple):
 
 @dataclass(frozen=True)
 class Epilogue:
-    formula: Formula
+    program: Program
     """Its first input is the sums, and the others are the `operands`."""
     operands: tuple[tuple[str, Element, Literal["scalar", "by pixel", "by channel"]], ...]
     zero_point_element: Element | None = None
@@ -45,7 +45,7 @@ class Epilogue:
             return "by channel" if varies[-1] else "by pixel" if any(varies) else "scalar"
 
         described = tuple((name, element_of(view.dtype), variation(view)) for name, view in operands.items())
-        return cls(recipe.formula, described, element_of(zero_point.dtype) if zero_point else None)
+        return cls(recipe.program, described, element_of(zero_point.dtype) if zero_point else None)
 
     def bias(self, k: Emitter, position: Index, vectors: int) -> list[Value]:
         """What the sums of `vectors` vectors start from. `position` counts lanes in the packed constants."""
@@ -70,11 +70,11 @@ class Epilogue:
     ) -> Iterator[Callable[[int, Sequence[Value]], None]]:
         """`store` in parts. What this gives takes the number of a pixel, and the sums from that one on."""
         lanes, vectors = k.isa.lanes, stripe.vectors
-        if self.formula.is_light or pixels * vectors <= GROUP:
+        if self.program.is_light or pixels * vectors <= GROUP:
             yield lambda first, sums: self._finish(k, stripe, locate, range(first, pixels), sums)
             return
         # A long formula is written once, in a loop over the pixels, where it has the registers to itself.
-        element = next(step.element for step in self.formula.instructions if step[::3] == ("input", 0))
+        element = next(step.element for step in self.program.instructions if step[::3] == ("input", 0))
         waiting, together = k.f.stack_array(pixels * vectors * lanes).view(element), min(GROUP // vectors, pixels)
 
         def put(first: int, sums: Sequence[Value]) -> None:
@@ -102,7 +102,7 @@ class Epilogue:
             places = [(pixel, order[vector * lanes + lane]) for pixel, vector in group for lane in range(lanes)]
             picked = sorted(range(len(places)), key=places.__getitem__)
             positions = [stripe.position + vector * lanes for _, vector in group]
-            result = Evaluation(k, self.formula, inputs, len(group), positions).result(picked)
+            result = Evaluation(k, self.program, inputs, len(group), positions).result(picked)
             kept = [(*places[lane], at) for at, lane in enumerate(picked) if places[lane][1] < stripe.channels]
             for pixel, run in groupby(kept, key=lambda place: place[0]):
                 (_, channel, at), *rest = run

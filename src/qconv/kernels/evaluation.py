@@ -26,8 +26,8 @@ from qconv.codegen.vector import (
     select,
 )
 from qconv.kernels.base import Emitter
-from qconv.kernels.formula import Formula, Instruction
 from qconv.kernels.narrowing import Narrowing
+from qconv.kernels.program import Instruction, Program
 
 Parts: TypeAlias = list[Value]
 """The lanes of one operand in equal pieces, or a single scalar that stands for all of them."""
@@ -47,7 +47,7 @@ class Evaluation:
     def __init__(
         self,
         k: Emitter,
-        formula: Formula,
+        program: Program,
         inputs: Sequence[Parts],
         vectors: int,
         positions: Sequence[Index] = (),
@@ -55,9 +55,9 @@ class Evaluation:
     ) -> None:
         """`positions` says where each vector starts among the lanes that the constants were packed for."""
         self._k, self._inputs, self._vectors, self._positions = k, inputs, vectors, positions or [0] * vectors
-        self._lanes, self._prefix = vectors * k.isa.lanes, prefix + "formula."
+        self._lanes, self._prefix = vectors * k.isa.lanes, prefix + "program."
         self._results: list[Parts | _Unclamped] = []
-        for instruction in formula.instructions:
+        for instruction in program.instructions:
             self._results.append(self._evaluate(instruction))
 
     def result(self, lanes: Sequence[int] = ()) -> Value:

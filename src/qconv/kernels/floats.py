@@ -98,7 +98,7 @@ class FloatDepthwise(KernelFamily):
         vectors = min((2, 1), key=lambda count: ceil_div(output.channels, count * isa.lanes) * count)
         most = min((isa.registers - 4) // 2 // vectors, 8 // vectors, output.size[2])
         pixels = min(range(1, most + 1), key=lambda count: ceil_div(output.size[2], count) * (count + 0.7))
-        cost = 2.5 * request.op.window.taps + request.recipe.formula.cost + 6
+        cost = 2.5 * request.op.window.taps + request.recipe.program.cost + 6
         work = request.samples * math.prod(output.size) * ceil_div(output.channels, isa.lanes) * cost
         band = request.band(request.depthwise_rows(element, work, resources.threads), element, False)
         blocks = tuple(tuple(block.tolist()) for block in request.float_blocks)

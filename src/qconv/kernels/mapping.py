@@ -11,8 +11,8 @@ from qconv.codegen.vector import Index, Pointer, Value, concat, minimum
 from qconv.kernels.base import Constants, Emitter, ceil_div, cover
 from qconv.kernels.evaluation import Evaluation
 from qconv.kernels.family import KernelFamily, Request, Resources, Step
-from qconv.kernels.formula import Formula, Recipe
 from qconv.kernels.operands import Access, Grid, Line, Operand, Walk, best_width, vectors_for, walking_cost
+from qconv.kernels.program import Program, Recipe
 from qconv.kernels.views import View
 
 _UNIT_ELEMENTS = 2048
@@ -38,7 +38,7 @@ class Mapping(Request):
 
     @property
     def may_refuse(self) -> bool:
-        return self.recipe.formula.may_refuse
+        return self.recipe.program.may_refuse
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _Mapper(KernelFamily):
     grid: Grid
     inputs: tuple[Access, ...]
     output: Access
-    formula: Formula
+    program: Program
     width: int
     """How many elements the formula takes at once."""
 
@@ -55,7 +55,7 @@ class _Mapper(KernelFamily):
 
     def _results(self, k: Emitter, lines: list[Line], at: Index) -> Value:
         inputs = [line.load(at, self.width) for line in lines]
-        return Evaluation(k, self.formula, inputs, vectors_for(k.isa, self.width)).result(range(self.width))
+        return Evaluation(k, self.program, inputs, vectors_for(k.isa, self.width)).result(range(self.width))
 
 
 @dataclass(frozen=True)
@@ -64,18 +64,18 @@ class Straight(_Mapper):
 
     @classmethod
     def offers(cls, request: Mapping, resources: Resources) -> Iterator[Step]:
-        (shape, accesses, _), formula, isa = request.walk, request.recipe.formula, resources.isa
+        (shape, accesses, _), program, isa = request.walk, request.recipe.program, resources.isa
         if len(shape) == 1:
             shape, accesses = (1, *shape), tuple(_with_axes(access, (None, 0)) for access in accesses)
-        cost = formula.cost + walking_cost(isa, accesses, -1)
+        cost = program.cost + walking_cost(isa, accesses, -1)
         regular = all(access.is_regular(-1) for access in accesses)
-        width = best_width(isa, shape[-1], formula.cost) if regular else min(shape[-1], isa.lanes)
+        width = best_width(isa, shape[-1], program.cost) if regular else min(shape[-1], isa.lanes)
         run = min(shape[-1], _UNIT_ELEMENTS)
         work = math.prod(shape[:-1]) * (
             4 * len(accesses) + ceil_div(shape[-1], width) * (vectors_for(isa, width) * cost + 3)
         )
         grid = Grid.of(shape, (min(shape[-2], _UNIT_ELEMENTS // run), run), work, resources.threads)
-        yield Step(cls(grid, accesses[:-1], accesses[-1], formula, width), request, grid.tasks, work)
+        yield Step(cls(grid, accesses[:-1], accesses[-1], program, width), request, grid.tasks, work)
 
     def emit(self, k: Emitter) -> None:
         length = self.grid.shape[-1]
@@ -96,18 +96,18 @@ class Transposing(_Mapper):
 
     @classmethod
     def offers(cls, request: Mapping, resources: Resources) -> Iterator[Step]:
-        (shape, accesses, _), formula, isa = request.walk, request.recipe.formula, resources.isa
+        (shape, accesses, _), program, isa = request.walk, request.recipe.program, resources.isa
         inputs, last = accesses[:-1], len(shape) - 1
-        if accesses[-1].strides[-1] != 1 or all(access.is_regular(-1) for access in inputs) or not formula.is_light:
+        if accesses[-1].strides[-1] != 1 or all(access.is_regular(-1) for access in inputs) or not program.is_light:
             return
         for across in range(last):
             if all(access.is_regular(across) for access in inputs) and any(access.strides[across] for access in inputs):
                 order = (*range(across), *range(across + 1, last), across, last)
                 sizes, moved = tuple(shape[axis] for axis in order), [_with_axes(access, order) for access in accesses]
-                work = math.prod(shape) / isa.lanes * (formula.cost + 8) + 20
+                work = math.prod(shape) / isa.lanes * (program.cost + 8) + 20
                 grid = Grid.of(sizes, tuple(map(_even_piece, sizes[-2:])), work, resources.threads)
                 width = min(grid.piece[0], isa.vector_bytes if moved[-1].element.bytes < 4 else isa.lanes)
-                yield Step(cls(grid, tuple(moved[:-1]), moved[-1], formula, width), request, grid.tasks, work)
+                yield Step(cls(grid, tuple(moved[:-1]), moved[-1], program, width), request, grid.tasks, work)
                 return
 
     def emit(self, k: Emitter) -> None:
@@ -143,7 +143,7 @@ class Transposing(_Mapper):
             [line.load(0, self.width, row * step) for line, step in zip(lines, steps, strict=True)]
             for row in range(rows)
         )
-        return [Evaluation(k, self.formula, values, vectors).result(range(self.width)) for values in inputs]
+        return [Evaluation(k, self.program, values, vectors).result(range(self.width)) for values in inputs]
 
     def _deal(self, k: Emitter, source: Pointer, output: Pointer) -> None:
         """One run of pixels becomes a few planes."""
@@ -154,7 +154,7 @@ class Transposing(_Mapper):
             pixels = (source + at * planes).load(lanes * planes)
             for plane in range(planes):
                 values = pixels.shuffle(range(plane, pixels.lanes, planes)).widened(vectors * k.isa.lanes)
-                result = Evaluation(k, self.formula, [[values]], vectors).result(range(lanes))
+                result = Evaluation(k, self.program, [[values]], vectors).result(range(lanes))
                 (output + at + plane * self.output.strides[-2]).store(result)
 
     def describe(self) -> str:

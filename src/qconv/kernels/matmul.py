@@ -16,8 +16,8 @@ from qconv.graph.tensor import Shape
 from qconv.kernels.base import Constants, Emitter, ceil_div, cover_starts, dot_product
 from qconv.kernels.epilogue import Epilogue, Stripe
 from qconv.kernels.family import KernelFamily, Request, Resources, Step
-from qconv.kernels.formula import Recipe
 from qconv.kernels.operands import Access
+from qconv.kernels.program import Recipe
 from qconv.kernels.tile import DotKind, Tile, block_ends, dot_of, sum_in_blocks, zero_sums
 from qconv.kernels.tiling import task_count
 from qconv.kernels.views import View
@@ -68,7 +68,7 @@ class MatrixProduct(KernelFamily):
             pixels = max(min((isa.registers - 1 - dot.spare_registers) // vectors - 1, 8, rows), 1)
             stripes = math.prod(batch) * ceil_div(columns, vectors * isa.lanes)
             tile = steps * (pixels * vectors * dot.cost + pixels + vectors) + pixels * vectors * (
-                epilogue.formula.cost + 2
+                epilogue.program.cost + 2
             )
             work = stripes * (ceil_div(rows, pixels) * (tile + 20) + 4 * steps * vectors)
             per_task = ceil_div(ceil_div(rows, pixels), ceil_div(task_count(work, resources.threads), stripes)) * pixels

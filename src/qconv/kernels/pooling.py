@@ -13,9 +13,9 @@ from qconv.kernels.band import Image
 from qconv.kernels.base import Constants, Emitter, cover
 from qconv.kernels.evaluation import Evaluation
 from qconv.kernels.family import KernelFamily, Request, Resources, Step
-from qconv.kernels.formula import Formula, Recipe
 from qconv.kernels.images import image_of
 from qconv.kernels.operands import best_width, vectors_for
+from qconv.kernels.program import Program, Recipe
 from qconv.kernels.views import View
 
 
@@ -43,14 +43,14 @@ class Sliding(KernelFamily):
     output: Image
     start: float
     total: Element
-    include: Formula
-    finish: Formula
+    include: Program
+    finish: Program
     width: int
 
     @classmethod
     def offers(cls, request: Pooling, resources: Resources) -> Iterator[Step]:
         source, output = (image_of(request.images[name]) for name in ("input", "output"))
-        include, finish, total = request.include.formula, request.finish.formula, element_of(request.total)
+        include, finish, total = request.include.program, request.finish.program, element_of(request.total)
         width = best_width(resources.isa, output.channels, include.cost * total.bytes / 4)
         kernel = cls(source, request.window, output, request.start, total, include, finish, width)
         view, cost = request.images["output"], request.window.taps * (include.cost + 1) + finish.cost

@@ -17,8 +17,8 @@ from qconv.graph.tensor import Shape
 from qconv.kernels.base import Constants, Emitter, ceil_div, dot_product, unravel
 from qconv.kernels.evaluation import Evaluation, Parts
 from qconv.kernels.family import KernelFamily, Request, Resources, Step
-from qconv.kernels.formula import Formula, Recipe
 from qconv.kernels.operands import Access, Grid, Line, Operand, Walk, best_width, vectors_for, walking_cost
+from qconv.kernels.program import Program, Recipe
 from qconv.kernels.tile import block_ends
 from qconv.kernels.views import View
 
@@ -56,7 +56,7 @@ class Reducing(Request):
 
     @property
     def may_refuse(self) -> bool:
-        return self.recipe.formula.may_refuse
+        return self.recipe.program.may_refuse
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class _Reducer(KernelFamily):
     reduced: Shape
     inputs: tuple[Access, ...]
     output: Access
-    formula: Formula
+    program: Program
     width: int
 
     @property
@@ -128,26 +128,26 @@ class Across(_Reducer):
     @classmethod
     def offers(cls, request: Reducing, resources: Resources) -> Iterator[Step]:
         (shape, (*inputs, output, row), _), isa, kept = request.walk, resources.isa, request.kept_axes
-        formula, count = request.recipe.formula, math.prod(shape[kept:])
-        schedules = [_schedule(items) for items in request.sums if items != (range(count),)]
+        program, count = request.recipe.program, math.prod(shape[kept:])
+        tables = [_stack_code(items) for items in request.sums if items != (range(count),)]
         regular = all(access.is_regular(kept - 1) for access in inputs)
         width = best_width(isa, shape[kept - 1], 1) if regular else min(shape[kept - 1], isa.lanes)
-        term = max(vectors_for(isa, width) * (formula.cost + 1 + walking_cost(isa, inputs, kept - 1)) + 2, 8)
-        unit = max(len(schedules), 1) * count * term + 40 * sum(map(len, schedules)) + 20
+        term = max(vectors_for(isa, width) * (program.cost + 1 + walking_cost(isa, inputs, kept - 1)) + 2, 8)
+        unit = max(len(tables), 1) * count * term + 40 * sum(map(len, tables)) + 20
         work = math.prod(shape[: kept - 1]) * ceil_div(shape[kept - 1], width) * unit
         grid = Grid.of(shape[:kept], (width,), work, resources.threads)
-        depth = max((int(np.cumsum([r[0] - r[-1] for r in rows]).max()) + 1 for rows in schedules), default=0)
+        depth = max((int(np.cumsum([r[0] - r[-1] for r in rows]).max()) + 1 for rows in tables), default=0)
         kernel = cls(
-            request.function, grid, shape[kept:], tuple(inputs), output, formula, width, len(schedules), depth, row
+            request.function, grid, shape[kept:], tuple(inputs), output, program, width, len(tables), depth, row
         )
         yield Step(kernel, request, grid.tasks, work)
 
     def pack(self, request: Reducing, isa: Isa) -> Constants:
-        schedules = [_schedule(items) for items in request.sums[: self.turns]]
+        tables = [_stack_code(items) for items in request.sums[: self.turns]]
         return request.recipe.pack(isa) | {
             "lanes": np.arange(isa.vector_bytes, dtype=np.int32),
-            **block_ends(schedules),
-            "schedule": np.array([row for rows in schedules for row in rows], np.int64),
+            **block_ends(tables),
+            "stack_code": np.array([row for rows in tables for row in rows], np.int64),
         }
 
     def emit(self, k: Emitter) -> None:
@@ -179,20 +179,20 @@ class Across(_Reducer):
             place = unravel(term, self.reduced[1:])
             offsets = [dot_product(place, access.strides[len(self.grid.shape) :]) for access in self.inputs]
             inputs = [line.load(0, self.width, offset) for line, offset in zip(lines, offsets, strict=True)]
-            self._include(k, state, Evaluation(k, self.formula, inputs, vectors_for(k.isa, self.width)).vectors())
+            self._include(k, state, Evaluation(k, self.program, inputs, vectors_for(k.isa, self.width)).vectors())
             state.append(term + step)
             repeat_if(state[-1] < stop)
         state.pop()
 
     def _follow(self, k: Emitter, lines: list[Line], turn: Index) -> Parts:
-        """The totals by one schedule."""
+        """The totals in one of the orders."""
         f, element, zeros = k.f, self.output.element, self._start(k)
         lanes, ends = zeros[0].lanes, k.constant("ends") + turn
         stack = f.stack_array(self.depth * len(zeros) * lanes).view(element)
         state = [*zeros, f.scalar(0)]
         for at in f.range(ends.load(), (ends + 1).load(), 1, state):
             *totals, height = state[: len(zeros) + 1]
-            pushes, start, stop, step, pops = ((k.constant("schedule") + at * 5 + field).load() for field in range(5))
+            pushes, start, stop, step, pops = ((k.constant("stack_code") + at * 5 + field).load() for field in range(5))
             for index, total in enumerate(totals):
                 (stack + (height * len(zeros) + index) * lanes).store(total)
             height += pushes
@@ -205,14 +205,14 @@ class Across(_Reducer):
         return state[:-1]
 
 
-def _schedule(items: Sum) -> list[list[int]]:
+def _stack_code(items: Sum) -> list[list[int]]:
     """A sum for a machine with a stack. Each row says whether to push the total and start from 0, gives the start,
     stop and step of some terms, and says how many totals then to pop and add."""
     rows: list[list[int]] = []
     for item in items:
         if isinstance(item, range):
             rows += [[0, item.start, item.stop, item.step, 0]] if item else []
-        elif inner := _schedule(item):
+        elif inner := _stack_code(item):
             if rows:
                 inner[0][0], inner[-1][-1] = 1, inner[-1][-1] + 1
             rows += inner
@@ -228,11 +228,11 @@ class Along(_Reducer):
         (shape, (*inputs, output, _), _), isa, kept = request.walk, resources.isa, request.kept_axes
         if request.sums or len(shape) != kept + 1 or not all(access.is_regular(-1) for access in inputs):
             return
-        formula, width = request.recipe.formula, min(shape[-1], isa.vector_bytes)
-        work = request.output.size * (vectors_for(isa, shape[-1]) * (formula.cost + 3) + 30)
+        program, width = request.recipe.program, min(shape[-1], isa.vector_bytes)
+        work = request.output.size * (vectors_for(isa, shape[-1]) * (program.cost + 3) + 30)
         grid = Grid.of(shape[:kept], (), work, resources.threads)
         yield Step(
-            cls(request.function, grid, shape[kept:], tuple(inputs), output, formula, width), request, grid.tasks, work
+            cls(request.function, grid, shape[kept:], tuple(inputs), output, program, width), request, grid.tasks, work
         )
 
     def pack(self, request: Reducing, isa: Isa) -> Constants:
@@ -255,7 +255,7 @@ class Along(_Reducer):
     def _terms(self, k: Emitter, lines: list[Line], at: Index, repeated: int) -> Parts:
         """The first `repeated` lanes were seen before. Like those past the width, they must not count twice."""
         inputs = [line.load(at, self.width) for line in lines]
-        terms = Evaluation(k, self.formula, inputs, vectors_for(k.isa, self.width)).vectors()
+        terms = Evaluation(k, self.program, inputs, vectors_for(k.isa, self.width)).vectors()
         if self.function in ("max", "min"):
             return terms
         lanes = terms[0].lanes

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -36,7 +37,11 @@ class Map(Op):
 
     def expression(self, *inputs: Any) -> Expr:
         """For inputs with the shapes and types of these tensors or arrays."""
-        return self.of(*(variable(n, x.dtype, x.shape, getattr(x, "name", "input")) for n, x in enumerate(inputs)))
+        signature, known = [(x.dtype, x.shape) for x in inputs], _LATEST.get(self)
+        if not known or known[0] != signature:
+            variables = (variable(n, x.dtype, x.shape, getattr(x, "name", "input")) for n, x in enumerate(inputs))
+            known = _LATEST[self] = signature, self.of(*variables)
+        return known[1]
 
     def result(self, *inputs: Tensor) -> Result:
         expression = self.expression(*inputs)
@@ -57,3 +62,7 @@ class Map(Op):
         shared += [part.shape for part in expression.parts() if part.primitive in ("constant", "broadcast")]
         rank, computed = len(expression.shape), [x.shape for x in inputs if x.data is None]
         return all(len(shape) == rank for shape in computed) and all(len(s) < rank or s[:1] == (1,) for s in shared)
+
+
+_LATEST: WeakKeyDictionary[Map, tuple[object, Expr]] = WeakKeyDictionary()
+"""Recording a long formula takes longer than running it on a small tensor, and each stage asks for it again."""

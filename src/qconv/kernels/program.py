@@ -28,7 +28,7 @@ class Instruction(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Formula:
+class Program:
     """The last instruction gives the result. Formulas that differ only in their numbers are equal."""
 
     instructions: tuple[Instruction, ...]
@@ -65,7 +65,7 @@ class Recipe:
             element = BOOL if part.dtype == np.bool_ else element_of(part.dtype)
             instruction = Instruction(primitive, tuple(places[x] for x in part.operands), element, detail)
             places[part] = instructions.setdefault(instruction, len(instructions))
-        self.formula, self.sum_offset = Formula(tuple(instructions)), simplifier.sum_offset
+        self.program, self.sum_offset = Program(tuple(instructions)), simplifier.sum_offset
 
     def _encoded(self, part: Expr, place: int, simplifier: Simplifier) -> tuple[str, Hashable]:
         match part.primitive:
@@ -102,7 +102,7 @@ class Recipe:
             else:
                 own = {"values": part.detail if part.primitive == "lookup" else part.detail.reshape(-1)[channels]}
             constants |= prefixed(f"{place}.", own)
-        return prefixed(prefix + "formula.", constants)
+        return prefixed(prefix + "program.", constants)
 
 
 def _limit(rescale: Expr) -> Limit:
