@@ -73,7 +73,7 @@ class Epilogue:
         if self.program.is_light or pixels * vectors <= GROUP:
             yield lambda first, sums: self._finish(k, stripe, locate, range(first, pixels), sums)
             return
-        # A long formula is written once, in a loop over the pixels, where it has the registers to itself.
+        # A long program is written once, in a loop over the pixels, where it has the registers to itself.
         element = next(step.element for step in self.program.instructions if step[::3] == ("input", 0))
         waiting, together = k.f.stack_array(pixels * vectors * lanes).view(element), min(GROUP // vectors, pixels)
 

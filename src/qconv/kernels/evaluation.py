@@ -42,7 +42,7 @@ class _Unclamped(NamedTuple):
 
 
 class Evaluation:
-    """One formula on up to `GROUP` vectors of 32-bit lanes. Narrower types may take fewer registers."""
+    """One program on up to `GROUP` vectors of 32-bit lanes. Narrower types may take fewer registers."""
 
     def __init__(
         self,

@@ -29,7 +29,7 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    """The last instruction gives the result. Formulas that differ only in their numbers are equal."""
+    """The last instruction gives the result. Programs of formulas that differ only in their numbers are equal."""
 
     instructions: tuple[Instruction, ...]
 
@@ -53,7 +53,7 @@ class Program:
 
 
 class Recipe:
-    """A formula with its numbers. A constant of several values has one for each channel."""
+    """A program with its numbers. A constant of several values has one for each channel."""
 
     def __init__(self, expr: Expr, simplifier: Simplifier | None = None) -> None:
         simplifier = simplifier or Simplifier()
