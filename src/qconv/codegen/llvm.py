@@ -117,8 +117,9 @@ class Library:
             empty.triple = machine.triple
             # The engine takes over the target machine, so each engine gets its own.
             self._engine = binding.create_mcjit_compiler(empty, _target_machine(machine), use_lmm=True)
+            self._engine.remove_module(empty)  # or it would be compiled, which pages in much of LLVM
             # At exit the code stays mapped: a daemon thread may still be in it.
-            weakref.finalize(self, _close, self._engine, self._context).atexit = False
+            weakref.finalize(self, _close, self._engine, empty, self._context).atexit = False
             for code in objects:
                 self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
