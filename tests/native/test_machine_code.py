@@ -33,7 +33,7 @@ DOTS = {
 def listings(isa, graphs):
     machine = llvm.Machine(f"{ISAS[isa].architecture or 'x86_64'}-unknown-linux-gnu", ISAS[isa].features)
     plans = (planner.make_plan(graph, graph.outputs, ISAS[isa], 1) for graph in graphs)
-    routines = dict.fromkeys(routine for plan in plans for routine in Assembly(plan, Target(isa), 1).routines)
+    routines = dict.fromkeys(routine for plan in plans for routine in Assembly(plan, Target(isa), 1).routines())
     return [(routine.kernel.describe(), llvm.compile_assembly(routine.text("k"), machine)) for routine in routines]
 
 

@@ -9,10 +9,11 @@
 typedef void routine(int64_t *table, int64_t index);
 extern routine ROUTINES;
 static routine *const routines[] = {ROUTINES};
+enum { COUNT = sizeof routines / sizeof *routines }; /* the driver is last */
 static int64_t *job;
 
 static void *work(void *number) {
-    routines[0](job, (int64_t)number);
+    routines[COUNT - 1](job, (int64_t)number);
     return NULL;
 }
 
@@ -21,7 +22,7 @@ int main(int argc, char **argv) {
     if (argc != 2 || mmap(wanted, SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, open(argv[1], O_RDWR), 0) != wanted)
         return 1;
     setvbuf(stdout, NULL, _IOLBF, 0);
-    for (size_t index = 0; index < sizeof routines / sizeof *routines; index++)
+    for (size_t index = 0; index < COUNT; index++)
         printf("%ld ", (long)routines[index]);
     puts("");
 

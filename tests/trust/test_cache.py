@@ -29,7 +29,7 @@ def compilations(folder, monkeypatch):
     monkeypatch.setattr(llvm, "_emit", lambda *arguments, **named: compiled.append(1) or emit(*arguments, **named))
 
     def count():
-        routines.compile_routines.cache_clear()
+        routines._object_of.cache_clear()
         compiled.clear()
         shutil.rmtree(folder / "models", ignore_errors=True)
         model = qconv.load(CONTENT)

@@ -4,7 +4,7 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -93,7 +93,7 @@ def _emit(text: str, machine: Machine, as_object: bool) -> bytes:
         return emitted
 
 
-def compile_objects(writers: Sequence[Callable[[], str]], machine: Machine, threads: int = 1) -> list[bytes]:
+def compile_objects(writers: Iterable[Callable[[], str]], machine: Machine, threads: int = 1) -> list[bytes]:
     """Of the text that each writer gives. No optimization pipeline runs: kernels are written as they should run."""
     with _lock:
         _initialize(machine.triple)

@@ -89,7 +89,7 @@ class Artifact(NamedTuple):
     constants: Array
     """Every packed weight and table, as bytes."""
     objects: tuple[bytes, ...]
-    """The object code of each routine. The driver is first."""
+    """The object code of each routine. The driver is last."""
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     steps: tuple[CompiledStep, ...]

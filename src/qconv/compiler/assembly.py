@@ -1,6 +1,6 @@
 """From a graph to an artifact: plans it, packs its constants, turns views into operands and compiles its routines."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -34,13 +34,13 @@ def compile_graph(graph: Graph, wanted: Sequence[str], target: Target, threads: 
     plan, sample_threads = plan_for(graph, wanted, target, threads)
     limits.check("arena_bytes", plan.arena_bytes + sample_threads * plan.scratch_bytes, "bytes of working memory")
     assembly, machine = Assembly(plan, target, sample_threads), routines.host_machine(target)
-    objects = routines.compile_routines(assembly.routines, machine, threads)
+    objects = routines.compile_routines(assembly.routines(), machine, threads)
     return Artifact(
         constants=assembly.constants,
         objects=tuple(objects.values()),
         inputs=ports(graph, graph.inputs),
         outputs=ports(graph, wanted),
-        steps=assembly.steps,
+        steps=tuple(assembly.steps),
         symbols=list(objects),
         isa=target.isa_name,
         triple=machine.triple,
@@ -51,12 +51,12 @@ def compile_graph(graph: Graph, wanted: Sequence[str], target: Target, threads: 
         sample_threads=sample_threads,
         stack_threads=min(threads, limits.arena_bytes // max(plan.arena_bytes + plan.scratch_bytes, 1)),
         work=plan.work,
-        has_flags=target.checked or any("refusal" in routine.buffers for routine in assembly.routines),
+        has_flags=target.checked or any(step.request.may_refuse for step in plan.steps),
     )
 
 
 class Assembly:
-    """A plan's step table, its distinct routines and its packed constants."""
+    """A plan's step table and its packed constants, which `routines` fills in."""
 
     def __init__(self, plan: Plan, target: Target, threads: int) -> None:
         self._plan, self._target, self._threads = plan, target, threads
@@ -65,11 +65,22 @@ class Assembly:
             index: self._keep([buffer.data]) for index, buffer in enumerate(plan.buffers) if buffer.data is not None
         }
         self._places: dict[Routine, int] = {}
-        self.steps = tuple(self._compiled(step) for step in plan.steps)
+        self.steps: list[CompiledStep] = []
+
+    @property
+    def constants(self) -> Array:
+        return self._block[: self._used]
+
+    def routines(self) -> Iterator[Routine]:
+        """Packs each step, and gives each distinct routine as soon as it is known. The driver is last."""
+        for step in self._plan.steps:
+            known = len(self._places)
+            self.steps.append(self._compiled(step))
+            if self.steps[-1].routine == known:
+                yield next(reversed(self._places))
         # Rounded up, so that nearly all models share one driver.
         driver = Driver(memory.aligned(max((len(step.operands) // 2 for step in self.steps), default=1)))
-        self.routines = (Routine(driver, replace(target, checked=False)), *self._places)
-        self.constants = self._block[: self._used]
+        yield Routine(driver, replace(self._target, checked=False))
 
     def _compiled(self, step: Step) -> CompiledStep:
         constants, checked = step.kernel.pack(step.request, self._target.isa), self._target.checked
@@ -83,7 +94,7 @@ class Assembly:
             operands += [*((slot, bound) for slot, _, *bounds in buffers.values() for bound in bounds), (FAULT, 0)]
         routine = Routine(step.kernel, self._target, tuple(buffers), place(constants, checked))
         return CompiledStep(
-            routine=self._places.setdefault(routine, 1 + len(self._places)),
+            routine=self._places.setdefault(routine, len(self._places)),
             operands=[number for operand in operands for number in operand],
             tasks=step.tasks,
             tickets=min(step.tasks, task_count(step.work, self._threads, per_thread=4)),

@@ -1,6 +1,9 @@
 """From routines to object code, through the cache."""
 
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import chain
 
 from qconv.cache import KERNELS
 from qconv.codegen import llvm
@@ -13,16 +16,35 @@ def host_machine(target: Target) -> llvm.Machine:
     return llvm.Machine(llvm.host_triple(), (best_isa() if target.portable else target.isa).features)
 
 
-@lru_cache(maxsize=16)
-def compile_routines(routines: tuple[Routine, ...], machine: llvm.Machine, threads: int) -> dict[str, bytes]:
-    """The symbol and the object code of each of some distinct routines, in order."""
+@dataclass
+class _Object:
+    symbol: str
+    code: bytes
+    """Empty until it is compiled."""
+
+
+@lru_cache(maxsize=512)
+def _object_of(routine: Routine, machine: llvm.Machine) -> _Object:
     # Naming a routine by its record, rather than by its text, lets a hit skip the writing.
-    named = {"qconv_" + digest(repr((routine, machine)))[:40]: routine for routine in routines}
-    objects = {symbol: parts[0].tobytes() for symbol in named if (parts := KERNELS.get(symbol))}
-    if missing := [symbol for symbol in named if symbol not in objects]:
-        writers = [partial(named[symbol].text, symbol) for symbol in missing]
-        objects.update(zip(missing, llvm.compile_objects(writers, machine, threads), strict=True))
-        for symbol in missing:
-            KERNELS.put(symbol, [objects[symbol]])
+    symbol = "qconv_" + digest(repr((routine, machine)))[:40]
+    parts = KERNELS.get(symbol)
+    return _Object(symbol, parts[0].tobytes() if parts else b"")
+
+
+def compile_routines(routines: Iterable[Routine], machine: llvm.Machine, threads: int) -> dict[str, bytes]:
+    """The symbol and the object code of each distinct routine, in order. Compiling starts while they still arrive."""
+    objects, missing = list[_Object](), list[_Object]()
+
+    def writers_of_missing() -> Iterator[Callable[[], str]]:
+        for routine in routines:
+            objects.append(found := _object_of(routine, machine))
+            if not found.code:
+                missing.append(found)
+                yield partial(routine.text, found.symbol)
+
+    if first := next(writers := writers_of_missing(), None):  # with none, do not wait for another thread's compilation
+        for new, code in zip(missing, llvm.compile_objects(chain([first], writers), machine, threads), strict=True):
+            new.code = code
+            KERNELS.put(new.symbol, [code])
         KERNELS.trim()
-    return {symbol: objects[symbol] for symbol in named}
+    return {each.symbol: each.code for each in objects}

@@ -29,7 +29,7 @@ class Functions:
         machine = llvm.Machine(artifact.triple, tuple(artifact.features))
         self._library = load_library(artifact.objects, tuple(artifact.symbols), machine)
         self.addresses = [self._library.addresses[symbol] for symbol in artifact.symbols]
-        self.drive = SIGNATURE(self.addresses[0])
+        self.drive = SIGNATURE(self.addresses[-1])
 
 
 class Workspace:
