@@ -120,8 +120,8 @@ class Assembly:
             # Pages that stay untouched cost nothing.
             kept, self._block = self._block[:start], memory.allocate_constants(max(end, 4 * start))
             self._block[:start] = kept
-        self._block[start:end] = 0  # the block goes to disk, so its gaps must not hold what was in memory before
         for array in arrays:
             np.ndarray(array.shape, array.dtype, self._block, self._used)[...] = array
-            self._used += memory.aligned(array.nbytes)
+            gap, self._used = self._used + array.nbytes, self._used + memory.aligned(array.nbytes)
+            self._block[gap : self._used] = 0  # the block goes to disk, so it must not hold what was in memory before
         return start

@@ -114,6 +114,10 @@ class Paired(Dense):
     def scratch_bytes(self) -> int:
         return aligned(self.band.nbytes) + self.tile.pixels * self.stride
 
+    def emit(self, k: Emitter) -> None:
+        k.f.hides_counters = True
+        super().emit(k)
+
     def reduce(
         self, k: Emitter, dot: Dot, state: list[Any], inputs: list[Pointer], weights: Pointer, block: Index
     ) -> None:

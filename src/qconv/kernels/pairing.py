@@ -1,6 +1,7 @@
 """Finds orders of inputs in which no two adjacent weights can saturate a 16-bit sum of products."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -71,4 +72,4 @@ def expected_extra_steps(weights: Array, channels: int) -> float:
 def _any(rows: Array) -> Array:
     """Whether each row of bytes has one that is not zero. NumPy's own `any` is slow on short rows."""
     words = rows.view(np.uint64)
-    return np.bitwise_or.reduce([words[..., at] for at in range(words.shape[-1])]) != 0
+    return reduce(np.bitwise_or, (words[..., at] for at in range(words.shape[-1]))) != 0

@@ -194,6 +194,7 @@ class Winograd(KernelFamily):
         return aligned(self.band.nbytes) + self.points * (2 * self._point_stride + 4 * self._product_stride)
 
     def emit(self, k: Emitter) -> None:
+        k.f.hides_counters = True
         f, height, dot = k.f, self.output.size[1], k.isa.word_dot
         sample, band_index, chunk = k.task(self.band.count, self.tasks_per_band)
         first_row = minimum(band_index * self.band.rows, height - self.side)

@@ -28,6 +28,8 @@ class Function:
         self.code = Code()
         self.table = Pointer(self.code, I64, "%table")
         self.index = Value(self.code, Type(I64), "%index")
+        self.hides_counters = False
+        """Keeps LLVM from rewriting the addresses in loops, which takes it long and gains nothing in a long body."""
         self._features, self._portable = features, portable
         self._fault_flag: Pointer | None = None
         self._stack: list[str] = []
@@ -69,7 +71,7 @@ class Function:
             state.append(self.scalar(start))
             with self.loop(state) as repeat_if:
                 index = state.pop()
-                yield index
+                yield index.call("expect", 0) if self.hides_counters else index
                 state.append(index + step)
                 repeat_if(state[-1] < stop)
             state.pop()

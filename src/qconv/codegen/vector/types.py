@@ -1,6 +1,7 @@
 """Types. Unlike LLVM's, integers know their sign, which picks the shift, comparison or extension."""
 
 import struct
+from functools import cache
 from typing import Literal, NamedTuple
 
 from qconv.arithmetic.types import DType
@@ -46,13 +47,18 @@ class Type(NamedTuple):
 
     @property
     def ir(self) -> str:
-        return self.element.ir if self.lanes is None else f"<{self.lanes} x {self.element.ir}>"
+        return _spelling(self)
 
     @property
     def suffix(self) -> str:
         """How the name of an overloaded intrinsic spells this type."""
         scalar = f"{'f' if self.element.kind == 'f' else 'i'}{self.element.bits}"
         return scalar if self.lanes is None else f"v{self.lanes}{scalar}"
+
+
+@cache
+def _spelling(type_: Type) -> str:
+    return type_.element.ir if type_.lanes is None else f"<{type_.lanes} x {type_.element.ir}>"
 
 
 BOOL = Element("u", 1)

@@ -134,8 +134,9 @@ class Value:
         return self._make(type_, f"bitcast {self.ir} to {type_.ir}")
 
     def splat(self, lanes: int) -> "Value":
-        single = Type(self.element, 1)
-        return self._make(single, f"insertelement {single.ir} poison, {self.ir}, i32 0").shuffle([0] * lanes)
+        wide = Type(self.element, lanes)
+        first = self._make(wide, f"insertelement {wide.ir} poison, {self.ir}, i32 0")
+        return self._make(wide, f"shufflevector {first.ir}, {wide.ir} poison, <{lanes} x i32> zeroinitializer")
 
     def shuffle(self, indices: Iterable[int], other: "Value | None" = None) -> "Value":
         """Pick lanes from this vector followed by `other`."""
