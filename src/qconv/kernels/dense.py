@@ -17,8 +17,10 @@ from qconv.kernels.base import Constants, Emitter, ceil_div, cover
 from qconv.kernels.convolution import Convolution
 from qconv.kernels.epilogue import Epilogue, Stripe
 from qconv.kernels.family import KernelFamily, Resources, Step
-from qconv.kernels.tile import UNROLL, DotKind, Tile, dot_of
+from qconv.kernels.tile import DotKind, Tile, dot_of
 from qconv.kernels.tiling import CACHE_BYTES, Tiling, Workload, best_tiling
+
+_DEEPEST_CLIPPING_DOT = 4  # a gathered reduction reads this many places at a time, past the last one too
 
 
 @dataclass(frozen=True)
@@ -169,7 +171,7 @@ class Dense(KernelFamily):
                 )
             return
         steps = ceil_div(self.run_length, dot.depth)
-        unrolled = len(self.runs) == 1 or _steps(self.runs, self.run_length, dot) <= 4 * UNROLL
+        unrolled = len(self.runs) == 1 or _steps(self.runs, self.run_length, dot) <= 4 * dot.unroll
         for run in range(len(self.runs)) if unrolled else k.f.range(0, len(self.runs), 1, state):
             start = self.run_start(k, run)
             self.tile.run(k, dot, state, [pixel + start for pixel in inputs], weights + run * (steps * size), steps)
@@ -199,7 +201,7 @@ class Dense(KernelFamily):
     def tables(self) -> Constants:
         grid = np.indices((self.band.rows, self.output.size[2])).reshape(2, -1)
         uneven = {name: steps for name, steps in self._pixel_steps.items() if self._even_step(name) is None}
-        runs = np.pad(np.array(self.runs, np.int64), (0, UNROLL))
+        runs = np.pad(np.array(self.runs, np.int64), (0, _DEEPEST_CLIPPING_DOT))
         return {"runs": runs} | {f"{name}_pixels": np.dot(steps, grid) for name, steps in uneven.items()}
 
     def describe(self) -> str:
@@ -219,7 +221,7 @@ def block_lanes(per_group: int, groups: int, width: int) -> Array:
 
 def tile_for(tiling: Tiling, stored: Element, pixels: int, dot: Dot, isa: Isa, weight_bytes: int) -> Tile:
     """Weights that come from afar are prefetched, a block ahead, spread over the tiles of a band."""
-    round_bytes = UNROLL * tiling.vectors * isa.lanes * dot.depth * stored.bytes
+    round_bytes = dot.unroll * tiling.vectors * isa.lanes * dot.depth * stored.bytes
     share = ceil_div(round_bytes, ceil_div(pixels, tiling.pixels))
     return Tile(tiling.pixels, tiling.vectors, stored, share if weight_bytes > CACHE_BYTES // 8 else 0)
 

@@ -15,7 +15,7 @@ from qconv.kernels.base import Constants, Emitter
 DotKind: TypeAlias = Literal[
     "words", "pairs", "bytes", "matrix", "long", "clipped-bytes", "clipped-words", "fused", "unfused"
 ]
-UNROLL = 4
+_MOST_STEPS_WITHOUT_LOOP = 12
 
 
 def dot_of(isa: Isa, kind: DotKind, element: Element = F32) -> Dot:
@@ -75,12 +75,12 @@ class Tile:
                 values = (dot.broadcast(pointer + step * dot.depth, k.isa.lanes) for pointer in x)
                 self.step(k, dot, state, values, w + step * size)
 
-        looped = steps - steps % UNROLL if steps > 3 * UNROLL else 0
-        for first in k.f.range(0, looped, UNROLL, state):
+        looped = steps - steps % dot.unroll if steps > _MOST_STEPS_WITHOUT_LOOP else 0
+        for first in k.f.range(0, looped, dot.unroll, state):
             for line in range(0, self.prefetch_bytes, 64):
                 (state[-1] + line).prefetch()
             state[-1] += self.prefetch_bytes
-            unrolled(first, UNROLL)
+            unrolled(first, dot.unroll)
         unrolled(looped, steps - looped)
 
     def pack(self, isa: Isa, dot: Dot, weights: Array) -> Array:

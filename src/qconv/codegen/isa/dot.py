@@ -20,6 +20,11 @@ class Dot:
     """Beyond the sums, one row of weights and one input."""
     pixels_at_once: int = 1
 
+    @property
+    def unroll(self) -> int:
+        """The steps in one round of a loop. Long steps gain nothing from more than two, and compile slowly."""
+        return 2 if self.cost > 2 else 4
+
     def broadcast(self, inputs: Pointer, lanes: int) -> Value:
         """The next `depth` inputs, in every lane."""
         return inputs.view(Element("i", self.depth * self.input.bits)).load().splat(lanes).view(self.input)
