@@ -7,17 +7,23 @@ from multiprocessing import get_context
 
 import pytest
 
+from qconv.arithmetic.summation import ProductOrder
+from qconv.arithmetic.types import FLOAT32
 from qconv.codegen import llvm
 from qconv.codegen.isa import ISAS
 from qconv.codegen.vector import I32, Function
 from qconv.compiler import planner
 from qconv.compiler.assembly import Assembly, compile_graph
 from qconv.graph.limits import Limits
+from qconv.graph.ops.conv import Conv
+from qconv.graph.ops.matmul import MatMul
+from qconv.graph.window import Window
 from qconv.kernels.base import Target
 from qconv.kernels.dense import Dense
+from qconv.profiles import PROFILES
 from qconv.runtime.native_executable import NativeExecutable
 from tests.support.layers import FAMILIES, layer
-from tests.support.random_floats import random_floats
+from tests.support.random_floats import RandomFloats, random_floats
 from tests.support.random_graphs import random_graph
 
 DOTS = {
@@ -58,14 +64,28 @@ def test_every_kernel_compiles_and_calls_nothing(isa):
         assert isa == "avx512-vnni" or "zmm" not in assembly, kernel
 
 
-@pytest.mark.parametrize("isa", DOTS)
-def test_the_inner_loop_keeps_its_sums_in_registers(isa):
-    compiled = listings(isa, [layer(inputs=512, outputs=192, size=12, kernel=1)[0]])
-    (assembly,) = (text for kernel, text in compiled if kernel.startswith("dense"))
+def assert_no_spill(compiled, family, instruction):
+    (assembly,) = (text for kernel, text in compiled if kernel.startswith(family))
     loops = re.findall(r"^(\.LBB\w+):((?:(?!^\.LBB).)*?)^\s+(?:j\w+|b\.\w+)\s+\1$", assembly, re.MULTILINE | re.DOTALL)
-    inner = [body for _, body in loops if re.search(DOTS[isa], body)]
+    inner = [body for _, body in loops if re.search(instruction, body)]
     assert inner
     assert not any(re.search(r"%rsp|\[sp", body) for body in inner)
+
+
+@pytest.mark.parametrize("isa", DOTS)
+def test_the_inner_loop_keeps_its_sums_in_registers(isa):
+    assert_no_spill(listings(isa, [layer(inputs=512, outputs=192, size=12, kernel=1)[0]]), "dense", DOTS[isa])
+
+
+@pytest.mark.parametrize("family", ["dense fused", "matrix product fused"])
+@pytest.mark.parametrize("isa", DOTS)
+def test_the_inner_loop_keeps_its_float_sums_in_registers(isa, family):
+    # Three vectors of channels by four pixels take every register of AVX2.
+    g, order = RandomFloats(0, PROFILES["onnxruntime"]), ProductOrder(128, fused=True)
+    x, right = g.start(((1, 12, 12, 64), FLOAT32), ((64, 24), FLOAT32))
+    conv = Conv.of_floats(g.reals((24, 1, 1, 64)), order, Window.of((1, 1)), groups=1, channels_last=True)
+    graph, _ = g.finish([g.emit(conv, x), g.emit(MatMul(order=order), x, right)])
+    assert_no_spill(listings(isa, [graph]), family, "vfmadd|fmla")
 
 
 def test_an_instruction_that_the_target_lacks_is_refused_before_llvm_sees_it():

@@ -22,7 +22,7 @@ def dot_of(isa: Isa, kind: DotKind, element: Element = F32) -> Dot:
     """Only an "unfused" dot, a plain multiply and add, is of any `element`."""
 
     def long(f: Function, sums: Value, x: Value, w: Value) -> Value:
-        return sums + isa.pair_products(f, x, w).to(I64)
+        return f.settle(sums + isa.pair_products(f, x, w).to(I64))
 
     def clipped(f: Function, sums: Value, x: Value, w: Value) -> Value:
         return f.settle(sums + clamp(isa.pair_products(f, x, w), *I16.range))
@@ -35,7 +35,7 @@ def dot_of(isa: Isa, kind: DotKind, element: Element = F32) -> Dot:
         "clipped-bytes": isa.clipping_dot,
         "clipped-words": Dot(I16, I16, 2, clipped, cost=4, spare_registers=3),
         "pairs": isa.pair_dot,
-        "fused": Dot(F32, F32, 1, lambda f, sums, x, w: isa.fma(x, w, sums), cost=1 if isa.has_fma else 16),
+        "fused": Dot(F32, F32, 1, lambda f, sums, x, w: f.settle(isa.fma(x, w, sums)), cost=1 if isa.has_fma else 16),
         "unfused": Dot(
             element, element, 1, lambda f, sums, x, w: sums + x * w, cost=2, spare_registers=isa.registers // 2
         ),
