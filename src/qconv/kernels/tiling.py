@@ -100,19 +100,21 @@ def _tilings(p: Workload, threads: int) -> Iterator[Tiling]:
             blocks = ceil_div(p.group_vectors, vectors)
             computed = p.group_vectors if p.has_narrow_last_block else blocks * vectors
             most = min(p.registers // vectors - 1, _MOST_PIXELS, last_pixels)
+            costs = []
             for pixels in range(max(most - 2, 1), most + 1):
-                if pixels % p.pixel_multiple:
-                    continue
-                tiles = (bands - 1) * ceil_div(band_pixels, pixels) + ceil_div(last_pixels, pixels)
-                step = pixels * computed * p.dot_cost + computed + blocks * (pixels + 1)
-                tile = p.steps * (1 + p.extra_steps[vectors - 1]) * step
-                tile += pixels * computed * p.finish_cost + blocks * (20 + p.pixel_cost * pixels)
-                for chunks in splits:
-                    per_task = ceil_div(p.groups * blocks, chunks)
-                    chunks = ceil_div(p.groups * blocks, per_task)
-                    computing = p.images * (p.groups * tiles * tile + chunks * staging + streaming)
-                    # The first read of the weights overlaps the work, nearly.
-                    total = computing + max(p.weight_bytes * _COST_PER_BYTE["memory"] - computing, 0) * 0.9
-                    yield Tiling(
-                        elapsed(total, p.images * bands * chunks, threads), total, rows, pixels, vectors, per_task
-                    )
+                if pixels % p.pixel_multiple == 0:
+                    tiles = (bands - 1) * ceil_div(band_pixels, pixels) + ceil_div(last_pixels, pixels)
+                    step = pixels * computed * p.dot_cost + computed + blocks * (pixels + 1)
+                    tile = p.steps * (1 + p.extra_steps[vectors - 1]) * step
+                    tile += pixels * computed * p.finish_cost + blocks * (20 + p.pixel_cost * pixels)
+                    costs.append((p.groups * tiles * tile, pixels))
+            if not costs:
+                continue
+            multiplying, pixels = min(costs)
+            for chunks in splits:
+                per_task = ceil_div(p.groups * blocks, chunks)
+                chunks = ceil_div(p.groups * blocks, per_task)
+                computing = p.images * (multiplying + chunks * staging + streaming)
+                # The first read of the weights overlaps the work, nearly.
+                total = computing + max(p.weight_bytes * _COST_PER_BYTE["memory"] - computing, 0) * 0.9
+                yield Tiling(elapsed(total, p.images * bands * chunks, threads), total, rows, pixels, vectors, per_task)
