@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_128
+from blake3 import blake3
 
 from qconv import memory
 from qconv.arithmetic.types import Array
 from qconv.digest import digest, software_digest
 
-_CHECKSUM_BYTES = xxh3_128().digest_size
+_CHECKSUM_BYTES = blake3.digest_size
 
 
 @dataclass
@@ -117,7 +117,7 @@ def _without_waiting(name: str, flags: int) -> int:
 
 def _checksum(path: Path, pieces: Sequence[bytes | memoryview]) -> bytes:
     # With the name inside, a whole entry under the wrong name fails too.
-    hashed = xxh3_128(path.name.encode())
+    hashed = blake3(path.name.encode())
     for piece in pieces:
         hashed.update(piece)
     return hashed.digest()

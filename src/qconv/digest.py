@@ -1,6 +1,5 @@
-"""Names plain data by its content, for use as a cache key."""
+"""Names plain data by its content, for use as a cache key. BLAKE3 is quick even on CPUs with no SHA instructions."""
 
-import hashlib
 import os
 import sys
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from typing import Any
 
 import llvmlite
 import numpy as np
+from blake3 import blake3
 
 from qconv.arithmetic.rules import Rules
 from qconv.version import __version__
@@ -21,15 +21,16 @@ _SPELLED_OUT = (str, int, float, type(None), range, np.dtype, Enum, type, Rules)
 
 def digest(*things: object) -> str:
     """Equal digests mean equal content, in any process. It takes scalars, arrays, containers, and records of those."""
-    hashed, pending = hashlib.sha256(), list[Any]([things])
+    hashed, pending = blake3(), list[Any]([things])
     seen: dict[int, tuple[int, object]] = {}
     while pending:
         thing, parts = pending.pop(), list[Any]()
         if isinstance(thing, np.ndarray | np.generic):
             # In the order of memory, since weights are often transposed views and copying them is slow.
-            label = f"{thing.dtype} {thing.shape} {thing.strides} {hashlib.sha256(thing.ravel('K').data).hexdigest()}"
+            content = thing.ravel("K").view(np.uint8).data
+            label = f"{thing.dtype} {thing.shape} {thing.strides} {blake3(content).hexdigest()}"
         elif isinstance(thing, bytes):
-            label = hashlib.sha256(thing).hexdigest()
+            label = blake3(thing).hexdigest()
         elif isinstance(thing, _SPELLED_OUT):
             label = repr(thing)
         elif isinstance(thing, FunctionType) and "<" not in thing.__qualname__:  # a formula, and no closure
