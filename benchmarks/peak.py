@@ -38,7 +38,7 @@ def peak_loop():
     isa = chosen_isa()
     routine = Routine(_Peak(), Target(isa.name))
     machine = host_machine(routine.target)
-    library = llvm.Library(llvm.compile_objects([lambda: routine.text("peak")], machine), ["peak"], machine)
+    library = llvm.Library(llvm.compile_objects([routine.text("peak")], machine), ["peak"], machine)
     function, memory = SIGNATURE(library.addresses["peak"]), table([0] * 64)
     macs = _ROUNDS * _SUMS * isa.lanes * _fastest_dot(isa).depth
     return lambda _keep=library: function(memory, _ROUNDS), macs

@@ -4,7 +4,8 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -73,16 +74,15 @@ def _target_machine(machine: Machine) -> Any:
     return target.create_target_machine(machine.cpu, features, opt=2, reloc="pic", codemodel="small")
 
 
-def _emit(text: str, machine: Machine, as_object: bool) -> bytes:
+def _emit(text: str, target: Any, as_object: bool) -> bytes:
     """The caller, or the thread that waits for it, holds the lock."""
     binding = _binding()
     with (
         binding.create_context() as context,
         binding.parse_assembly(text, context) as module,
-        _target_machine(machine) as target,
         binding.ffi.OutputString() as error,
     ):
-        module.triple, module.data_layout = machine.triple, str(target.target_data)
+        module.triple, module.data_layout = target.triple, str(target.target_data)
         module.verify()
         # This is `emit_object` without llvmlite's global lock. LLVM needs none for separate contexts and machines.
         library = binding.ffi.lib
@@ -93,17 +93,20 @@ def _emit(text: str, machine: Machine, as_object: bool) -> bytes:
         return emitted
 
 
-def compile_objects(writers: Iterable[Callable[[], str]], machine: Machine, threads: int = 1) -> list[bytes]:
-    """Of the text that each writer gives. No optimization pipeline runs: kernels are written as they should run."""
-    with _lock:
+def compile_objects(texts: Iterable[str], machine: Machine, threads: int = 1) -> list[bytes]:
+    """No optimization pipeline runs: kernels are written as they should run."""
+    with _lock, ExitStack() as targets:
         _initialize(machine.triple)
-        return parallel_map(lambda write: _emit(write(), machine, as_object=True), writers, threads)
+        # A target machine builds its tables on first use, so each thread keeps its own for all its routines.
+        target_of = cache(lambda _thread: targets.enter_context(_target_machine(machine)))
+        return parallel_map(lambda text: _emit(text, target_of(threading.get_ident()), as_object=True), texts, threads)
 
 
 def compile_assembly(text: str, machine: Machine) -> str:
     with _lock:
         _initialize(machine.triple)
-        return _emit(text, machine, as_object=False).decode()
+        with _target_machine(machine) as target:
+            return _emit(text, target, as_object=False).decode()
 
 
 class Library:

@@ -60,7 +60,9 @@ class Assembly:
 
     def __init__(self, plan: Plan, target: Target, threads: int) -> None:
         self._plan, self._target, self._threads = plan, target, threads
-        self._block, self._used = memory.allocate(0), 0
+        weight_bytes = sum(step.request.weight_bytes + step.added_bytes for step in plan.steps)
+        # With room for scales and padding, so that the block seldom has to be copied into a larger one.
+        self._block, self._used = memory.allocate_constants(weight_bytes + weight_bytes // 4), 0
         self._constant_offsets = {
             index: self._keep([buffer.data]) for index, buffer in enumerate(plan.buffers) if buffer.data is not None
         }

@@ -1,8 +1,8 @@
 """From routines to object code, through the cache."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import chain
 
 from qconv.cache import KERNELS
@@ -35,15 +35,15 @@ def compile_routines(routines: Iterable[Routine], machine: llvm.Machine, threads
     """The symbol and the object code of each distinct routine, in order. Compiling starts while they still arrive."""
     objects, missing = list[_Object](), list[_Object]()
 
-    def writers_of_missing() -> Iterator[Callable[[], str]]:
+    def texts_of_missing() -> Iterator[str]:
         for routine in routines:
             objects.append(found := _object_of(routine, machine))
             if not found.code:
                 missing.append(found)
-                yield partial(routine.text, found.symbol)
+                yield routine.text(found.symbol)
 
-    if first := next(writers := writers_of_missing(), None):  # with none, do not wait for another thread's compilation
-        for new, code in zip(missing, llvm.compile_objects(chain([first], writers), machine, threads), strict=True):
+    if first := next(texts := texts_of_missing(), None):  # with none, do not wait for another thread's compilation
+        for new, code in zip(missing, llvm.compile_objects(chain([first], texts), machine, threads), strict=True):
             new.code = code
             KERNELS.put(new.symbol, [code])
         KERNELS.trim()

@@ -41,6 +41,10 @@ class Convolution(Request):
     def views(self) -> dict[str, View]:
         return self.images | ({"zero_point": self.zero_point} if self.zero_point else {})
 
+    @property
+    def weight_bytes(self) -> int:
+        return self.op.weights.nbytes
+
     def image(self, name: str) -> Image:
         return image_of(self.images[name])
 

@@ -23,6 +23,11 @@ class Request(ABC):
         """Whether the kernel needs `Emitter.refuse_if`."""
         return False
 
+    @property
+    def weight_bytes(self) -> int:
+        """Of the weights that the kernel must pack, as the model holds them."""
+        return 0
+
 
 class Resources(NamedTuple):
     isa: Isa

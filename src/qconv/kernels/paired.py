@@ -27,7 +27,7 @@ from qconv.kernels.tiling import best_tiling
 from qconv.memory import aligned
 
 _SAMPLED_WEIGHTS = 2**13
-_WEIGHTS_AT_ONCE = 2**18
+_WEIGHTS_AT_ONCE = 2**20
 _DOT_COST = 3.3  # three instructions, two of which queue for the multipliers
 _EXTRA_STEP_COST = 1.1
 _FEWEST_PIXELS = 8  # below this, a layer waits for its weights and not for its multiplies
