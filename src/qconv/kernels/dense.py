@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -285,11 +285,15 @@ def _merged(weights: Array, groups: int, count: int) -> Array:
 
 def reduction_runs(conv: Convolution, band: Band, groups: int) -> tuple[tuple[int, ...], int]:
     """The longest equal stretches in which the reduction's inputs lie together, as `Dense` wants them."""
-    depth, kernel = conv.op.input_channels // groups, band.window.kernel
+    return _runs_in(band, conv.op.input_channels // groups, conv.op.clipped_pairs)
+
+
+@lru_cache(maxsize=64)  # each family asks, for each of a model's repeated blocks
+def _runs_in(band: Band, depth: int, clipped_pairs: str | None) -> tuple[tuple[int, ...], int]:
     places = band.tap_offsets().reshape(-1, 1) + np.arange(depth)
-    places = (places.T if conv.op.clipped_pairs == "tap-fastest" else places).ravel()
-    for length in (depth * math.prod(kernel[axis:]) for axis in range(4)):
-        splits_pairs = conv.op.clipped_pairs and length % 2 and length < places.size
+    places = (places.T if clipped_pairs == "tap-fastest" else places).ravel()
+    for length in (depth * math.prod(band.window.kernel[axis:]) for axis in range(4)):
+        splits_pairs = clipped_pairs and length % 2 and length < places.size
         if (np.diff(places.reshape(-1, length)) == 1).all() and not splits_pairs:
             return tuple(places[::length].tolist()), length
     return tuple(places.tolist()), 0

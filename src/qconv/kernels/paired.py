@@ -153,6 +153,5 @@ def _blocks(weights: Array, width: int, runs: int) -> Array:
 
 def _packed(pairing: Pairing) -> tuple[Array, ...]:
     """The orders, the weights by step, which steps have an extra one, and the weights of those."""
-    extra = pairing.extra_steps
     weights = np.stack([pairing.weights[:, place::4] for place in range(4)], axis=-1)
-    return pairing.orders, weights, extra, pairing.left_out.reshape(*extra.shape, 4, -1)[extra].swapaxes(1, 2)
+    return pairing.orders, weights, pairing.extra_steps, pairing.left_out.swapaxes(1, 2)

@@ -19,14 +19,11 @@ class Pairing:
     orders: Array
     """[block, input]: which input of its segment comes at each place."""
     weights: Array
-    """[block, input, channel], reordered, and with zeros where `left_out` is set."""
+    """[block, input, channel], reordered, and without the second weights of the pairs that stayed unsafe."""
+    extra_steps: Array
+    """[block, step of four inputs]: whether any of its weights was left out."""
     left_out: Array
-    """The same shape, holding the second weights of the pairs that stayed unsafe."""
-
-    @property
-    def extra_steps(self) -> Array:
-        """[block, step of four inputs]: whether any of its weights was left out."""
-        return _any(self.left_out.reshape(len(self.weights), -1, 4 * self.weights.shape[-1]))
+    """[extra step, input of the step, channel]: those weights."""
 
 
 def pair_up(weights: Array) -> Pairing:
@@ -56,10 +53,12 @@ def pair_up(weights: Array) -> Pairing:
 
     order = np.stack([firsts, seconds], axis=1).ravel()
     reordered = weights.reshape(columns.shape).take(order, axis=0)
-    left_out, places = np.zeros_like(reordered), 2 * np.flatnonzero(unsafe) + 1
-    left_out[places], reordered[places] = reordered[places], 0
-    orders = (order % SEGMENT_BYTES).astype(np.uint8).reshape(weights.shape[:2])
-    return Pairing(orders, reordered.reshape(weights.shape), left_out.reshape(weights.shape))
+    extra, places = unsafe[::2] | unsafe[1::2], 2 * np.flatnonzero(unsafe) + 1
+    left_out = np.zeros((np.count_nonzero(extra), 4, weights.shape[-1]), np.int8)
+    left_out[np.searchsorted(np.flatnonzero(extra), places // 4), places % 4] = reordered[places]
+    reordered[places] = 0
+    orders = (order.astype(np.uint8) % SEGMENT_BYTES).reshape(weights.shape[:2])
+    return Pairing(orders, reordered.reshape(weights.shape), extra.reshape(len(weights), -1), left_out)
 
 
 def expected_extra_steps(weights: Array, channels: int) -> float:
