@@ -180,7 +180,7 @@ def _corpus_summary(results, *targets):
 
 def resources(run):
     path = quantized_network("resnet50", run.folder)
-    measured = startup.measure_startup(path, run.folder, 5)
+    measured = startup.measure_startup(path, run.folder, run.rounds)
     (peer_seconds, peer_bytes), rows = measured["ONNX Runtime"], []
 
     def add(what, figure, value, target):
