@@ -69,19 +69,24 @@ class Tile:
         """`steps` steps along each pixel's inputs."""
         size = self.step_size(k.isa, dot)
 
-        def unrolled(first: Index, count: int) -> None:
-            x, w = [pointer + first * dot.depth for pointer in inputs], weights + first * size
+        def unrolled(first: Index, count: int, w: Pointer) -> None:
+            x = [pointer + first * dot.depth for pointer in inputs]
             for step in range(count):
                 values = (dot.broadcast(pointer + step * dot.depth, k.isa.lanes) for pointer in x)
                 self.step(k, dot, state, values, w + step * size)
 
         looped = steps - steps % dot.unroll if steps > _MOST_STEPS_WITHOUT_LOOP else 0
+        # Carried round the loop, since working it out from the counter takes an instruction more.
+        state.append(weights)
         for first in k.f.range(0, looped, dot.unroll, state):
+            w = state.pop()
             for line in range(0, self.prefetch_bytes, 64):
                 (state[-1] + line).prefetch()
             state[-1] += self.prefetch_bytes
-            unrolled(first, dot.unroll)
-        unrolled(looped, steps - looped)
+            unrolled(first, dot.unroll, w)
+            state.append(w + dot.unroll * size)
+        state.pop()
+        unrolled(looped, steps - looped, weights + looped * size)
 
     def pack(self, isa: Isa, dot: Dot, weights: Array) -> Array:
         """[..., channel of a block, depth] as [..., step, channel, depth within the step], with zeros in the gaps."""
