@@ -42,7 +42,7 @@ class Convolution(Request):
         return self.images | ({"zero_point": self.zero_point} if self.zero_point else {})
 
     @property
-    def weight_bytes(self) -> int:
+    def unpacked_bytes(self) -> int:
         return self.op.weights.nbytes
 
     def image(self, name: str) -> Image:

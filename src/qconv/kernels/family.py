@@ -24,7 +24,7 @@ class Request(ABC):
         return False
 
     @property
-    def weight_bytes(self) -> int:
+    def unpacked_bytes(self) -> int:
         """Of the weights that the kernel must pack, as the model holds them."""
         return 0
 
