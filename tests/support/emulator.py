@@ -46,6 +46,7 @@ def emulated(folder, cpu):
                 self.addresses = list(map(int, self.process.stdout.readline().split()))
 
             def drive(self, job, worker):
+                _copy_array_headers(job, allocate)
                 print(job, offered.pop() if offered else 0, file=self.process.stdin, flush=True)
                 if self.process.stdout.readline() != "done\n":
                     raise ChildProcessError(f"the emulator ended with status {self.process.wait()}")
@@ -55,6 +56,16 @@ def emulated(folder, cpu):
         stack.enter_context(mock.patch.object(native_executable, "Functions", EmulatedFunctions))
         stack.enter_context(mock.patch.object(workers, "offer", lambda job, count: offered.append(count)))
         yield allocate
+
+
+def _copy_array_headers(job, allocate):
+    """The driver reads each array's address from the array object, which lies outside the shared memory."""
+    fields = (ctypes.c_int64 * Job.SIZE).from_address(job)
+    arrays = (ctypes.py_object * fields[Job.PORTS]).from_address(fields[Job.ARRAYS])
+    headers, addresses = allocate(16 * len(arrays)).view(np.int64).reshape(2, -1)
+    addresses[:] = [array.ctypes.data for array in arrays]
+    headers[:] = addresses.ctypes.data + 8 * np.arange(len(arrays)) - fields[Job.DATA_OFFSET]
+    fields[Job.ARRAYS] = headers.ctypes.data
 
 
 def _shared_memory(path):

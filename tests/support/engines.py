@@ -50,7 +50,7 @@ def run_native(graph, inputs, target, threads, allocate):
         placed[...] = x
     with mock.patch.object(memory, "allocate", allocate):
         artifact = compile_graph(graph, graph.outputs, target, threads, Limits())
-        assert NativeExecutable(artifact, None).run_in_place(externals), "a kernel refused its data"
+        assert NativeExecutable(artifact, None).run_in_place(tuple(externals)), "a kernel refused its data"
     for placed, x in zip(externals, inputs, strict=False):
         assert placed.tobytes() == x.tobytes(), "an input was changed"
     return externals[len(inputs) :]

@@ -102,11 +102,11 @@ def test_ctrl_c_stops_a_long_batch_and_leaves_the_model_usable():
         from qconv.runtime.workspace import Launch
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
         model, done, run = qconv.load(content, threads=2), [], Launch.run
-        def counted(self, first=0, samples=1):
+        def counted(self, arrays, first=0, samples=1):
             if first == 0 and samples > 1:
                 print("running", flush=True)
             done.append(samples)
-            run(self, first, samples)
+            run(self, arrays, first, samples)
         Launch.run = counted
         try:
             model.run(np.zeros((8000, 48, 48, 48), np.int8))

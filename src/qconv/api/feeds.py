@@ -1,18 +1,22 @@
 """Fits the caller's arrays to a model's inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from qconv.api.options import Engine
 from qconv.arithmetic.rounding import Rounding
-from qconv.arithmetic.types import Array, type_range
+from qconv.arithmetic.types import FLOAT32, Array, DType, type_range
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.graph.source import SourceGraph, SourceTensor
 from qconv.graph.tensor import Shape
+from qconv.runtime.executable import Executable
 
 Inputs: TypeAlias = Array | Mapping[str, Array] | Sequence[Array]
+_PLAIN = frozenset({np.ndarray})
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,8 @@ class Feeds:
 
 def fit(source: SourceGraph, inputs: Inputs) -> Feeds:
     declared = [source.tensors[name] for name in source.inputs]
-    arrays = [_typed(tensor, x, source) for tensor, x in zip(declared, _in_order(source, inputs), strict=True)]
+    given = zip(declared, in_order(source.inputs, inputs), strict=True)
+    arrays = [conversion(tensor, x.dtype, source, "reference")(x) for tensor, x in given]
     fitted = [_shaped(tensor, x) for tensor, x in zip(declared, arrays, strict=True)]
     counts = {len(x) for x, stacked in fitted if stacked}
     if not counts:
@@ -47,7 +52,7 @@ def fit(source: SourceGraph, inputs: Inputs) -> Feeds:
     if len(counts) > 1:
         raise InvalidValueError(f"inputs: expected the same number of samples in each, got {sorted(counts)}")
     samples = counts.pop()
-    merged = any(x.ndim > given.ndim for (x, stacked), given in zip(fitted, arrays, strict=True) if stacked)
+    merged = any(x.ndim > typed.ndim for (x, stacked), typed in zip(fitted, arrays, strict=True) if stacked)
     stacks = tuple(x if stacked else np.broadcast_to(x, (samples, *x.shape)) for x, stacked in fitted)
     return Feeds(stacks, samples, merged)
 
@@ -62,43 +67,73 @@ def as_array(name: str, value: Any) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def _in_order(source: SourceGraph, inputs: Inputs) -> list[Any]:
-    names = list(source.inputs)
+def in_order(names: tuple[str, ...], inputs: Inputs) -> Sequence[Array]:
+    """One plain array for each input."""
+    values: Any = inputs
+    if isinstance(inputs, list | tuple) and len(inputs) == len(names) and _PLAIN.issuperset(map(type, inputs)):
+        return inputs  # the checks below would take longer than a small model
     if isinstance(inputs, Mapping):
-        if set(inputs) != set(names):
-            raise InvalidValueError(f"inputs: expected the names {names}, got {list(inputs)}")
-        return [inputs[name] for name in names]
-    arrays = isinstance(inputs, list | tuple) and all(isinstance(x, np.ndarray | np.generic) for x in inputs)
-    if arrays and len(inputs) == len(names):
-        return list(inputs)
-    if len(names) != 1:
-        raise InvalidValueError(f"inputs: expected a dict with the names {names}, got {type(inputs).__name__}")
-    return [inputs]
+        if inputs.keys() != set(names):
+            raise InvalidValueError(f"inputs: expected the names {list(names)}, got {list(inputs)}")
+        values = [inputs[name] for name in names]
+    elif not (isinstance(inputs, list | tuple) and len(inputs) == len(names) and all(map(_is_numpys, inputs))):
+        if len(names) != 1:
+            found = type(inputs).__name__
+            raise InvalidValueError(f"inputs: expected a dict with the names {list(names)}, got {found}")
+        values = [inputs]
+    if _PLAIN.issuperset(map(type, values)):
+        return values
+    return [as_array(f"input {name!r}", x) for name, x in zip(names, values, strict=True)]
 
 
-def _typed(tensor: SourceTensor, value: Any, source: SourceGraph) -> Array:
-    if isinstance(value, np.ndarray) and value.dtype == tensor.dtype:
-        return np.asarray(value)
-    x = as_array(f"input {tensor.name!r}", value)
-    if x.dtype == tensor.dtype or x.dtype.kind == tensor.dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            return x.astype(tensor.dtype, copy=False)
-    if x.dtype.kind == "f" and tensor.quantization and tensor.dtype.kind in "iu":
-        from qconv.graph.ops.map import Map  # here, because a warm start needs none of these
-        from qconv.graph.quantized import quantize
-        from qconv.reference import run_op
+def _is_numpys(value: object) -> bool:
+    return isinstance(value, np.ndarray | np.generic)
 
-        rounding: Rounding = "half-even" if source.family == "onnx" else "half-away"
-        op = Map(quantize, quantization=tensor.quantization, dtype=tensor.dtype, rounding=rounding)
-        with np.errstate(over="ignore"):
-            return run_op(op, x.astype(np.float32))
-    # Python's integers arrive as int64. Any narrower type is the caller's choice, and a wrong one is a mistake.
-    if x.dtype == np.int64 and tensor.dtype.kind in "iu":
-        low, high = type_range(tensor.dtype)
-        if x.size == 0 or low <= x.min() <= x.max() <= high:
-            return x.astype(tensor.dtype)
-    also = ", or floats to quantize" if tensor.quantization and tensor.dtype.kind in "iu" else ""
-    raise InvalidTypeError(f"input {tensor.name!r}: expected {tensor.dtype}{also}, got {x.dtype}")
+
+def conversion(tensor: SourceTensor, given: DType, source: SourceGraph, engine: Engine) -> Callable[[Array], Array]:
+    """From arrays of the `given` type to the input's."""
+    takes_floats = tensor.quantization and tensor.dtype.kind in "iu"
+    if given == tensor.dtype:
+        return np.asarray
+    if given.newbyteorder("=") == tensor.dtype or given.kind == tensor.dtype.kind == "f":
+        return partial(_cast, dtype=tensor.dtype)
+    if given.kind == "f" and takes_floats:
+        return _quantizer(tensor, "half-even" if source.family == "onnx" else "half-away", engine)
+
+    def narrowed(x: Array) -> Array:
+        x = as_array(f"input {tensor.name!r}", x)
+        # Python's integers arrive as int64. Any narrower type is the caller's choice, and a wrong one is a mistake.
+        if x.dtype == np.int64 and tensor.dtype.kind in "iu":
+            low, high = type_range(tensor.dtype)
+            if x.size == 0 or low <= x.min() <= x.max() <= high:
+                return x.astype(tensor.dtype)
+        also = ", or floats to quantize" if takes_floats else ""
+        raise InvalidTypeError(f"input {tensor.name!r}: expected {tensor.dtype}{also}, got {x.dtype}")
+
+    return narrowed
+
+
+@np.errstate(over="ignore")
+def _cast(x: Array, dtype: DType) -> Array:
+    return x.astype(dtype)
+
+
+def _quantizer(tensor: SourceTensor, rounding: Rounding, engine: Engine) -> Callable[[Array], Array]:
+    from qconv.graph.ops.map import Map  # here, because a warm start needs none of these
+    from qconv.graph.quantized import quantize
+    from qconv.reference import run_op
+
+    op = Map(quantize, quantization=tensor.quantization, dtype=tensor.dtype, rounding=rounding)
+    if engine == "reference":
+        return lambda x: run_op(op, _cast(x, FLOAT32))
+
+    @cache
+    def compiled(shape: Shape) -> Executable:
+        from qconv.api.single_node import prepare_node, single_node_graph
+
+        return prepare_node(single_node_graph(op, shape, FLOAT32), engine, threads=1)
+
+    return lambda x: compiled(x.shape).run((x if x.dtype == FLOAT32 else _cast(x, FLOAT32),))[0]
 
 
 def _shaped(tensor: SourceTensor, x: Array) -> tuple[Array, bool]:

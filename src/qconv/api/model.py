@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qconv.api.feeds import Inputs, fit
+from qconv.api.feeds import Inputs, fit, in_order
 from qconv.api.options import Engine, checked_engine, thread_count
-from qconv.api.session import Session
+from qconv.api.session import Session, form_of
 from qconv.api.stored_model import flattened, unflattened
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import Array, DType
@@ -49,18 +49,22 @@ class Model(Stored):
 
     def run(self, x: Inputs, *, engine: Engine | None = None) -> list[Array]:
         """The outputs, in the file's order, layout and types, for an array or a dict of arrays by input name."""
-        if engine is None and type(x) is np.ndarray and (direct := self._session.direct.get((x.shape, x.dtype))):
-            return direct((x,))
-        results = self._compute(x, engine, traced=False)
+        session, names = self._session, self._session.input_names
+        arrays = (x,) if type(x) is np.ndarray and len(names) == 1 else in_order(names, x)
+        if engine is None and (direct := session.direct.get((*map(form_of, arrays),))):
+            return direct(arrays)
+        feeds = fit(session.edges, arrays)
+        results = session.run(feeds, self._engine(engine))
+        if engine is None:
+            session.make_direct(arrays, feeds)
         return [results[output.name] for output in self.outputs]
 
     def trace(self, x: Inputs, *, engine: Engine | None = None) -> dict[str, Array]:
         """Every tensor of the lowered graph, under its name in the file."""
-        return self._compute(x, engine, traced=True)
+        return self._session.run(fit(self._session.edges, x), self._engine(engine), traced=True)
 
-    def _compute(self, x: Inputs, engine: Engine | None, traced: bool) -> dict[str, Array]:
-        session = self._session
-        return session.run(fit(session.edges, x), session.engine if engine is None else checked_engine(engine), traced)
+    def _engine(self, engine: Engine | None) -> Engine:
+        return self._session.engine if engine is None else checked_engine(engine)
 
     def _state(self) -> State:
         attributes = dict(vars(self))

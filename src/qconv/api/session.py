@@ -1,6 +1,7 @@
 """A model under one profile: makes it ready for each input shape, and runs it."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,12 +9,12 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from qconv.api.feeds import Feeds
+from qconv.api.feeds import Feeds, conversion
 from qconv.api.options import Engine, thread_count
 from qconv.api.recent import Recent
 from qconv.api.variant import Variant
 from qconv.arithmetic.profile import Profile
-from qconv.arithmetic.types import Array, DType
+from qconv.arithmetic.types import Array
 from qconv.cache import MODELS
 from qconv.errors import InvalidValueError, QConvError
 from qconv.formats.snapshot import Snapshot
@@ -25,6 +26,8 @@ from qconv.runtime.prepare import prepare
 
 if TYPE_CHECKING:
     from qconv.graph.lowered import Graph
+
+form_of = operator.attrgetter("shape", "dtype")
 
 
 class _Ready(NamedTuple):
@@ -43,8 +46,8 @@ class Session:
         self._thread_count = thread_count(threads)
         self._ready: Recent[object, _Ready] = Recent()
         self._shared: WeakValueDictionary[object, Executable] = WeakValueDictionary()
-        self.direct: Recent[tuple[Shape, DType], Callable[[Sequence[Array]], list[Array]]] = Recent()
-        """For a single input of a shape and type that needs no fitting, the call that gives the outputs."""
+        self.direct: dict[tuple[object, ...], Callable[[Sequence[Array]], list[Array]]] = {}
+        """By the `form_of` each input as a caller gave it: the call that gives the outputs with no more checks."""
 
     def __reduce__(self) -> tuple[object, ...]:
         # Machine code stays behind: the receiver may have another CPU.
@@ -58,6 +61,10 @@ class Session:
     def edges(self) -> SourceGraph:
         """A graph with at least the inputs and outputs. Unlike `source`, it costs a warm start nothing."""
         return self.origin.edges() if isinstance(self.origin, Snapshot) else self.origin
+
+    @cached_property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(self.edges.inputs)
 
     def under(self, profile: Profile) -> "Session":
         session = Session(self.origin, profile, self.threads, self.engine, self.limits)
@@ -111,16 +118,13 @@ class Session:
         """The outputs by name, or with `traced` every tensor."""
         ready = self._ready_for(feeds)
         # One sample at a time keeps the working set in cache, and one artifact serves every batch size.
-        if by_sample := feeds.samples is None and ready.variant.is_batch and bool(ready.variant.sample_digest):
+        if by_sample := feeds.samples is None and ready.variant.divides_into_samples:
             feeds = Feeds(tuple(x[:, None] for x in feeds.arrays), len(feeds.arrays[0]), merged=True)
         executable, edges = self._executable(ready, engine, traced, by_sample), self.edges
         given = dict(zip(edges.inputs, feeds.arrays, strict=True))
         arrays, names = [given[port.name] for port in executable.inputs], [port.name for port in executable.outputs]
         if feeds.samples is None:
-            results = executable.run(arrays)
-            if engine == self.engine and len(arrays) == len(given) == 1 and tuple(names) == edges.outputs:
-                self.direct.remember((arrays[0].shape, arrays[0].dtype), executable.run)
-            return dict(zip(names, results, strict=True))
+            return dict(zip(names, executable.run(arrays), strict=True))
         copied = (port for port in executable.inputs if not given[port.name].flags.c_contiguous)
         for name, shape, dtype in (*copied, *executable.outputs):
             nbytes = feeds.samples * math.prod(shape) * dtype.itemsize
@@ -131,6 +135,21 @@ class Session:
         else:
             results = executable.run_stack(arrays)
         return dict(zip(names, map(feeds.restacked, results), strict=True))
+
+    def make_direct(self, given: Sequence[Array], feeds: Feeds) -> None:
+        """Remember how inputs of the form of `given`, which were fitted as `feeds`, reach their executable."""
+        if feeds.samples is not None or self._shaping_inputs or self._ready_for(feeds).variant.divides_into_samples:
+            return
+        executable, edges = self.executable(feeds, self.engine), self.edges
+        if tuple(port.name for port in executable.inputs + executable.outputs) != edges.inputs + edges.outputs:
+            return
+        inputs = zip(edges.inputs, given, strict=True)
+        conversions = [conversion(edges.tensors[name], x.dtype, edges, self.engine) for name, x in inputs]
+        self.direct[(*map(form_of, given),)] = (
+            executable.run
+            if set(conversions) <= {np.asarray}
+            else lambda arrays: executable.run([*map(operator.call, conversions, arrays)])
+        )
 
     def _executable(self, ready: _Ready, engine: Engine, traced: bool, by_sample: bool) -> Executable:
         variant, executables = ready
@@ -167,4 +186,5 @@ class Session:
             return known
         model_digest = self._cacheable.digest() if self._cacheable else None
         variant = Variant(self._read_source, self.profile, self.limits, shapes, values, model_digest)
+        self.direct.clear()  # or it would keep alive what is forgotten here
         return self._ready.remember(key, _Ready(variant, {}))

@@ -38,6 +38,10 @@ class Variant:
         self.sample_digest: str | None = record["sample_digest"]
         """Of the graph for one sample, if the samples are separate. Batches of every size that agree on it share it."""
 
+    @property
+    def divides_into_samples(self) -> bool:
+        return self.is_batch and bool(self.sample_digest)
+
     def graph(self) -> "Graph":
         if self._graph is None:
             from qconv.frontend import lower

@@ -33,6 +33,11 @@ class Job(IntEnum):
     TAKEN = 24
     """A flag for each ticket row."""
     THREADS = 25
+    ARRAYS = 26
+    """Points at the addresses of the call's NumPy arrays, one for each port."""
+    PORTS = 27
+    DATA_OFFSET = 28
+    """Where such an array keeps the address of its elements."""
     SIZE = 32
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from qconv.codegen.vector import I64, U8, Function, Index, Pointer, Value, select
-from qconv.compiler.artifact import Job, SlotRow, StepRow, TicketRow
+from qconv.compiler.artifact import FIRST_PORT, Job, SlotRow, StepRow, TicketRow
 from qconv.kernels.base import Emitter, Kernel
 
 _SPINS_PER_YIELD = 256
@@ -32,6 +32,7 @@ class Driver(Kernel):
         left, done = job + Job.TICKETS_LEFT, job + Job.TICKETS_DONE
         is_caller = f.index.equals(0)
         with f.when(is_caller):
+            _bind_ports(f)
             with f.when(_field(job, Job.BY_SAMPLE).equals(0)):
                 for ticket in f.range(0, _field(job, Job.TICKETS)):
                     (job.load_pointer(Job.TAKEN, I64) + ticket).store(f.scalar(0))
@@ -86,6 +87,14 @@ class Driver(Kernel):
 
     def describe(self) -> str:
         return "driver"
+
+
+def _bind_ports(f: Function) -> None:
+    """Asking NumPy for these addresses from Python would take longer than the smallest models do."""
+    arrays, slots = f.table.load_pointer(Job.ARRAYS, I64), f.table.load_pointer(Job.SLOTS, I64)
+    for port in f.range(0, _field(f.table, Job.PORTS)):
+        data = (arrays.load_pointer(port, U8) + _field(f.table, Job.DATA_OFFSET)).view(I64)
+        (slots + (port + FIRST_PORT) * SlotRow.SIZE + SlotRow.ADDRESS).store(data.load())
 
 
 def _take_nearest(f: Function, row: Pointer) -> Value:

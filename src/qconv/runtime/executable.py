@@ -35,7 +35,7 @@ class Executable(Protocol):
     outputs: tuple[Port, ...]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """New arrays for the outputs. The inputs have their ports' shapes and types."""
+        """New arrays for the outputs. The inputs have their ports' types and shapes, give or take axes of one."""
 
     def run_stack(self, inputs: Sequence[Array]) -> list[Array]:
         """The same for inputs and results with one more axis in front, which counts samples."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from itertools import starmap
 
 import numpy as np
 
@@ -23,15 +24,15 @@ class NativeExecutable:
         self._idle: dict[bool, list[Launch]] = {False: [], True: []}
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        results = [np.empty(shape, dtype) for shape, dtype in self._results]
-        if self.run_in_place([*map(np.ascontiguousarray, inputs), *results]):
+        results = [*starmap(np.empty, self._results)]
+        if self.run_in_place((*map(np.ascontiguousarray, inputs), *results)):
             return results
         return self._reference().run(inputs)
 
     def run_stack(self, inputs: Sequence[Array]) -> list[Array]:
         samples, threads = len(inputs[0]), self.artifact.stack_threads
         results = [np.empty((samples, *shape), dtype) for shape, dtype in self._results]
-        arrays = [*map(np.ascontiguousarray, inputs), *results]
+        arrays = (*map(np.ascontiguousarray, inputs), *results)
         # Whole samples need no waiting between steps. Those that would leave threads idle are shared instead.
         whole = samples - (samples % threads if self.artifact.sample_threads > 1 else 0)
         per_call = threads * max(1, int(_WORK_PER_CALL / max(self.artifact.work, 1)))
@@ -43,17 +44,17 @@ class NativeExecutable:
                     result[first : first + count] = values
         return results
 
-    def run_in_place(self, arrays: list[Array], first: int = 0, samples: int = 1, by_sample: bool = False) -> bool:
+    def run_in_place(self, arrays: tuple[Array, ...], first: int = 0, samples: int = 1, by_sample: bool = False) -> bool:
         """One native call on the C-contiguous inputs, then outputs. False if a kernel refused its data."""
         idle = self._idle[by_sample]
         try:
             launch = idle.pop()
         except IndexError:
             launch = Launch(Workspace(self.artifact, self._functions, by_sample), self.artifact.steps)
-        workspace, accepted = launch.workspace, True
-        workspace.bind(arrays)
-        launch.run(first, samples)
+        launch.run(arrays, first, samples)
+        accepted = True
         if self._has_flags:
+            workspace = launch.workspace
             if workspace.fault[0]:
                 raise RuntimeError("a kernel reached outside its buffer")
             accepted, workspace.refusal[0] = not workspace.refusal[0], 0
@@ -67,14 +68,13 @@ class NativeExecutable:
 
     def time_steps(self, inputs: Sequence[Array], repeats: int) -> list[float]:
         """The best seconds for each step. They run in order, so each finds the caches as it would in a real run."""
-        arrays = [*map(np.ascontiguousarray, inputs), *(np.empty(*result) for result in self._results)]
+        arrays = (*map(np.ascontiguousarray, inputs), *starmap(np.empty, self._results))
         workspace = Workspace(self.artifact, self._functions, by_sample=False)
-        workspace.bind(arrays)
         launches = [Launch(workspace, [step]) for step in self.artifact.steps]
         best = [float("inf")] * len(launches)
         for _ in range(repeats):
             for index, launch in enumerate(launches):
                 start = time.perf_counter()
-                launch.run()
+                launch.run(arrays)
                 best[index] = min(best[index], time.perf_counter() - start)
         return best

@@ -20,7 +20,8 @@ class ReferenceExecutable:
         self.inputs, self.outputs = ports(graph, graph.inputs), ports(graph, wanted)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        return run_graph(self._graph, dict(zip(self._graph.inputs, inputs, strict=True)), self._wanted)
+        feeds = {port.name: x.reshape(port.shape) for port, x in zip(self.inputs, inputs, strict=True)}
+        return run_graph(self._graph, feeds, self._wanted)
 
     def run_stack(self, inputs: Sequence[Array]) -> list[Array]:
         results = [np.empty((len(inputs[0]), *shape), dtype) for _, shape, dtype in self.outputs]

@@ -2,21 +2,20 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from ctypes import addressof
 from functools import lru_cache
-from typing import Any
 
 from qconv import memory
 from qconv.arithmetic.types import Array
 from qconv.codegen import llvm
-from qconv.compiler.artifact import FIRST_PORT, Artifact, CompiledStep, Job, SlotRow
+from qconv.compiler.artifact import Artifact, CompiledStep, Job
 from qconv.runtime import workers
 
 SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
-_first_byte: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
-_ROW = int(SlotRow.SIZE)
-_TICKETS, _FIRST_SAMPLE = int(Job.TICKETS), int(Job.FIRST_SAMPLE)
+_TICKETS, _FIRST_SAMPLE, _ARRAYS = int(Job.TICKETS), int(Job.FIRST_SAMPLE), int(Job.ARRAYS)
+# Both are fixed by the binary interfaces of CPython and NumPy: a tuple's items and an array's data follow the header.
+_ITEMS_OFFSET, _DATA_OFFSET = tuple.__basicsize__, object.__basicsize__
 
 # A function such as `qlinear_conv` makes an artifact on every call, mostly with the same code.
 load_library = lru_cache(maxsize=16)(lambda *arguments: llvm.Library(*arguments))
@@ -45,17 +44,7 @@ class Workspace:
         rows = [(arena_address, 0, arena * by_sample), (scratch_address, 0, scratch)]
         rows += [(address, 0, 0) for address in (addressof(self.refusal), addressof(self.fault), constants_address)]
         rows += [(0, math.prod(shape) * dtype.itemsize, 0) for _, shape, dtype in artifact.inputs + artifact.outputs]
-        self.slots = memory.table(rows)
-
-    def bind(self, arrays: Sequence[Array]) -> None:
-        """Point at the inputs and outputs of a call, which are C-contiguous."""
-        at = FIRST_PORT * _ROW
-        for array in arrays:
-            try:
-                self.slots[at] = addressof(_first_byte(array))  # a quarter of the time that `array.ctypes` takes
-            except (TypeError, ValueError):  # read-only or empty
-                self.slots[at] = array.ctypes.data
-            at += _ROW
+        self.slots, self.ports = memory.table(rows), len(artifact.inputs + artifact.outputs)
 
 
 class Launch:
@@ -76,7 +65,7 @@ class Launch:
         self._helpers, self._by_sample = 0 if alone else workspace.threads - 1, alone or workspace.by_sample
         self._tickets, self._taken = memory.table(tickets), memory.table([0] * len(tickets))
         fields: dict[int, int] = {
-            Job.TICKETS: len(tickets),
+            Job.TICKETS: 1 if self._by_sample else len(tickets),
             Job.BY_SAMPLE: self._by_sample,
             Job.STEPS: addressof(self._steps),
             Job.STEP_COUNT: len(steps),
@@ -85,15 +74,18 @@ class Launch:
             Job.THREADS: workspace.threads,
             Job.SLOTS: addressof(workspace.slots),
             Job.YIELD: workers.yield_address(),
+            Job.PORTS: workspace.ports,
+            Job.DATA_OFFSET: _DATA_OFFSET,
         }
         self._job = memory.table([fields.get(field, 0) for field in range(Job.SIZE)])
         self._address = addressof(self._job)
 
-    def run(self, first_sample: int = 0, samples: int = 1) -> None:
-        """More than one sample needs a workspace that goes by sample."""
-        self._job[_FIRST_SAMPLE] = first_sample
-        if self._by_sample:
-            self._job[_TICKETS] = samples
+    def run(self, arrays: tuple[Array, ...], first_sample: int = 0, samples: int = 1) -> None:
+        """`arrays` has a C-contiguous one for each port. More than one sample needs a workspace that goes by sample."""
+        job = self._job
+        job[_ARRAYS], job[_FIRST_SAMPLE] = id(arrays) + _ITEMS_OFFSET, first_sample
+        if self.workspace.by_sample:
+            job[_TICKETS] = samples
         if self._helpers:
             workers.offer(self._join, self._helpers)
         self._drive(self._address, 0)
