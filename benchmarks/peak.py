@@ -1,5 +1,6 @@
 """This core's peak: its fastest 8-bit dot product, saturating or not, with nothing else in the loop."""
 
+from ctypes import CFUNCTYPE, c_int64, c_void_p
 from dataclasses import dataclass
 
 from qconv.codegen import llvm
@@ -8,7 +9,6 @@ from qconv.codegen.vector import I32
 from qconv.compiler.routines import host_machine
 from qconv.kernels.base import Kernel, Routine, Target
 from qconv.memory import table
-from qconv.runtime.workspace import SIGNATURE
 
 _SUMS, _ROUNDS = 12, 100_000
 
@@ -39,6 +39,6 @@ def peak_loop():
     routine = Routine(_Peak(), Target(isa.name))
     machine = host_machine(routine.target)
     library = llvm.Library(llvm.compile_objects([routine.text("peak")], machine), ["peak"], machine)
-    function, memory = SIGNATURE(library.addresses["peak"]), table([0] * 64)
+    function, memory = CFUNCTYPE(None, c_void_p, c_int64)(library.addresses["peak"]), table([0] * 64)
     macs = _ROUNDS * _SUMS * isa.lanes * _fastest_dot(isa).depth
     return lambda _keep=library: function(memory, _ROUNDS), macs

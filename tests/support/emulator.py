@@ -10,6 +10,7 @@ import os
 import shutil
 import subprocess
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -45,7 +46,10 @@ def emulated(folder, cpu):
                 self.process = stack.enter_context(subprocess.Popen(command, **pipes))
                 self.addresses = list(map(int, self.process.stdout.readline().split()))
 
-            def drive(self, job, worker):
+            def driver_call(self, job, worker):
+                return partial(self.drive, job)
+
+            def drive(self, job):
                 _copy_array_headers(job, allocate)
                 print(job, offered.pop() if offered else 0, file=self.process.stdin, flush=True)
                 if self.process.stdout.readline() != "done\n":

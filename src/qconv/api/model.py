@@ -49,9 +49,11 @@ class Model(Stored):
 
     def run(self, x: Inputs, *, engine: Engine | None = None) -> list[Array]:
         """The outputs, in the file's order, layout and types, for an array or a dict of arrays by input name."""
-        session, names = self._session, self._session.input_names
-        arrays = (x,) if type(x) is np.ndarray and len(names) == 1 else in_order(names, x)
-        if engine is None and (direct := session.direct.get((*map(form_of, arrays),))):
+        session = self._session
+        if engine is None and type(x) is np.ndarray and (direct := session.direct.get((x.shape, x.dtype))):
+            return direct((x,))
+        arrays = in_order(session.input_names, x)
+        if engine is None and (direct := session.direct.get(form_of(arrays))):
             return direct(arrays)
         feeds = fit(session.edges, arrays)
         results = session.run(feeds, self._engine(engine))

@@ -27,7 +27,11 @@ from qconv.runtime.prepare import prepare
 if TYPE_CHECKING:
     from qconv.graph.lowered import Graph
 
-form_of = operator.attrgetter("shape", "dtype")
+_SHAPE_AND_TYPE = operator.attrgetter("shape", "dtype")
+
+
+def form_of(arrays: Sequence[Array]) -> tuple[object, ...]:
+    return _SHAPE_AND_TYPE(arrays[0]) if len(arrays) == 1 else (*map(_SHAPE_AND_TYPE, arrays),)
 
 
 class _Ready(NamedTuple):
@@ -47,7 +51,7 @@ class Session:
         self._ready: Recent[object, _Ready] = Recent()
         self._shared: WeakValueDictionary[object, Executable] = WeakValueDictionary()
         self.direct: dict[tuple[object, ...], Callable[[Sequence[Array]], list[Array]]] = {}
-        """By the `form_of` each input as a caller gave it: the call that gives the outputs with no more checks."""
+        """By the `form_of` the inputs as a caller gave them: the call that gives the outputs with no more checks."""
 
     def __reduce__(self) -> tuple[object, ...]:
         # Machine code stays behind: the receiver may have another CPU.
@@ -145,7 +149,7 @@ class Session:
             return
         inputs = zip(edges.inputs, given, strict=True)
         conversions = [conversion(edges.tensors[name], x.dtype, edges, self.engine) for name, x in inputs]
-        self.direct[(*map(form_of, given),)] = (
+        self.direct[form_of(given)] = (
             executable.run
             if set(conversions) <= {np.asarray}
             else lambda arrays: executable.run([*map(operator.call, conversions, arrays)])

@@ -2,9 +2,9 @@
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import addressof
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from qconv import memory
 from qconv.arithmetic.types import Array
@@ -12,7 +12,6 @@ from qconv.codegen import llvm
 from qconv.compiler.artifact import Artifact, CompiledStep, Job
 from qconv.runtime import workers
 
-SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 _TICKETS, _FIRST_SAMPLE, _ARRAYS = int(Job.TICKETS), int(Job.FIRST_SAMPLE), int(Job.ARRAYS)
 # Both are fixed by the binary interfaces of CPython and NumPy: a tuple's items and an array's data follow the header.
 _ITEMS_OFFSET, _DATA_OFFSET = tuple.__basicsize__, object.__basicsize__
@@ -28,7 +27,12 @@ class Functions:
         machine = llvm.Machine(artifact.triple, tuple(artifact.features))
         self._library = load_library(artifact.objects, tuple(artifact.symbols), machine)
         self.addresses = [self._library.addresses[symbol] for symbol in artifact.symbols]
-        self.drive = SIGNATURE(self.addresses[-1])
+        self._drive = ctypes.CFUNCTYPE(None)(self.addresses[-1])
+        self._drive.argtypes = None  # type: ignore[assignment]
+
+    def driver_call(self, job: int, worker: int) -> Callable[[], None]:
+        """With its arguments converted beforehand, which halves the cost of a call."""
+        return partial(self._drive, ctypes.c_void_p.from_param(job), ctypes.c_int64.from_param(worker))
 
 
 class Workspace:
@@ -52,7 +56,7 @@ class Launch:
 
     def __init__(self, workspace: Workspace, steps: Sequence[CompiledStep]) -> None:
         # A late worker may enter at any time, so this holds everything that its tables point at.
-        self.workspace, self._drive = workspace, workspace.functions.drive
+        self.workspace = workspace
         self._operands = [memory.table(step.operands) for step in steps]
         self._steps = memory.table(
             [
@@ -78,7 +82,7 @@ class Launch:
             Job.DATA_OFFSET: _DATA_OFFSET,
         }
         self._job = memory.table([fields.get(field, 0) for field in range(Job.SIZE)])
-        self._address = addressof(self._job)
+        self._drive = [workspace.functions.driver_call(addressof(self._job), n) for n in range(1 + self._helpers)]
 
     def run(self, arrays: tuple[Array, ...], first_sample: int = 0, samples: int = 1) -> None:
         """`arrays` has a C-contiguous one for each port. More than one sample needs a workspace that goes by sample."""
@@ -88,10 +92,10 @@ class Launch:
             job[_TICKETS] = samples
         if self._helpers:
             workers.offer(self._join, self._helpers)
-        self._drive(self._address, 0)
+        self._drive[0]()
 
     def _join(self, worker: int) -> None:
-        self._drive(self._address, worker)
+        self._drive[worker]()
 
 
 def _tickets(steps: Sequence[CompiledStep]) -> list[tuple[int, ...]]:
