@@ -28,6 +28,7 @@ from tests.support.random_graphs import random_graph
 
 DOTS = {
     "avx2": r"vpmaddwd.*ymm",
+    "avx512": r"vpmaddubsw.*zmm",
     "avx-vnni": r"\{vex\}\s+vpdpbusd.*ymm",
     "avx512-vnni": r"vpdpbusd.*zmm",
     "neon": r"smlal",
@@ -61,7 +62,7 @@ def test_every_kernel_compiles_and_calls_nothing(isa):
     assert [kind for kind in (*integer, *floats, "transposing map", "sum", "max", "top-k") if kind not in kinds] == []
     for kernel, assembly in compiled:
         assert not re.search(r"^\s*(callq?|bl)\s+[\w.]", assembly, re.MULTILINE), kernel
-        assert isa == "avx512-vnni" or "zmm" not in assembly, kernel
+        assert isa.startswith("avx512") or "zmm" not in assembly, kernel
 
 
 def assert_no_spill(compiled, family, instruction):

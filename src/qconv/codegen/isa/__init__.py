@@ -4,6 +4,7 @@ import os
 
 from qconv.codegen.isa import host
 from qconv.codegen.isa.avx2 import Avx2
+from qconv.codegen.isa.avx512 import Avx512
 from qconv.codegen.isa.avx512_vnni import Avx512Vnni
 from qconv.codegen.isa.avx_vnni import AvxVnni
 from qconv.codegen.isa.generic import Isa
@@ -14,7 +15,7 @@ from qconv.errors import InvalidValueError
 
 __all__ = ["ISAS", "Isa", "best_isa", "chosen_isa", "runs_here"]
 
-ISAS = {isa.name: isa for isa in (Isa(), Avx2(), AvxVnni(), Avx512Vnni(), Neon(), NeonDot(), NeonI8mm())}
+ISAS = {isa.name: isa for isa in (Isa(), Avx2(), Avx512(), AvxVnni(), Avx512Vnni(), Neon(), NeonDot(), NeonI8mm())}
 """From the slowest to the fastest of each architecture."""
 
 
