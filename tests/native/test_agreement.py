@@ -82,12 +82,25 @@ def test_winograd_with_inputs_that_maximize_its_transform():
         assert_engines_agree(graph, values, target(isa))
 
 
-@pytest.mark.parametrize("x", [255, 0])
-def test_pairs_at_the_edge_of_clipping(x):
-    """255 * 128 fits 16 bits and 255 * 129 does not. A few inputs have no safe partner at all."""
+@pytest.mark.parametrize("isa", ["avx2", "avx512"])
+def test_winograd_makes_the_filters_of_a_deep_layer_as_it_goes(isa):
+    graph, values = layer(200, 128, 16)
+    (kernel,) = (
+        s.kernel for s in make_plan(graph, graph.outputs, ISAS[isa], 1).steps if "winograd" in s.kernel.describe()
+    )
+    assert kernel.taps
+    assert kernel.slabs > 1
+    assert_engines_agree(graph, values, target(isa))
+
+
+@pytest.mark.parametrize("isa", ["avx2", "avx512"])
+@pytest.mark.parametrize(("inputs", "x"), [(256, 255), (256, 0), (250, None)])
+def test_pairs_at_the_edge_of_clipping(isa, inputs, x):
+    """255 * 128 fits 16 bits and 255 * 129 does not. A few inputs have no safe partner, and -128 cannot be negated."""
     rng = np.random.default_rng(0)
-    weights = rng.choice([64, 65, -64, -65, 0], (32, 1, 1, 256), p=[0.3, 0.02, 0.3, 0.02, 0.36])
+    weights = rng.choice([64, 65, -64, -65, 0], (32, 1, 1, inputs), p=[0.3, 0.005, 0.3, 0.005, 0.39])
     weights[:2, ..., :12] = [[[[127]]], [[[-128]]]]
-    graph, values = layer(256, 32, 6, kernel=1, weights=weights, x=x)
-    assert any(isinstance(step.kernel, Paired) for step in make_plan(graph, graph.outputs, ISAS["avx2"], 1).steps)
-    assert_engines_agree(graph, values, target("avx2"))
+    weights[5, ..., 40:44] = 127
+    graph, values = layer(inputs, 32, 6, kernel=1, weights=weights, x=x)
+    assert any(isinstance(step.kernel, Paired) for step in make_plan(graph, graph.outputs, ISAS[isa], 1).steps)
+    assert_engines_agree(graph, values, target(isa))

@@ -16,6 +16,7 @@ FAMILIES = {
     "large weights": {"inputs": 640, "outputs": 256, "size": 5, "kernel": 1},
     "3 x 3": {"inputs": 40, "outputs": 72, "size": 23},
     "small 3 x 3": {"inputs": 130, "outputs": 64, "size": 3},
+    "deep 3 x 3": {"inputs": 200, "outputs": 120, "size": 11},
     "grouped": {"inputs": 48, "outputs": 48, "size": 12, "groups": 12},
     "depthwise": {"inputs": 72, "outputs": 72, "size": 29, "groups": 72},
     "narrow depthwise": {"inputs": 8, "outputs": 8, "size": 21, "groups": 8},

@@ -60,7 +60,7 @@ class Assembly:
 
     def __init__(self, plan: Plan, target: Target, threads: int) -> None:
         self._plan, self._target, self._threads = plan, target, threads
-        weight_bytes = sum(step.request.unpacked_bytes + step.added_bytes for step in plan.steps)
+        weight_bytes = sum(step.request.unpacked_bytes for step in plan.steps)
         # With room for scales and padding, so that the block seldom has to be copied into a larger one.
         self._block, self._used = memory.allocate_constants(weight_bytes + weight_bytes // 4), 0
         self._constant_offsets = {

@@ -7,7 +7,6 @@ from qconv.arithmetic.expr import variable
 from qconv.codegen.isa import Isa
 from qconv.compiler.storage import Storage
 from qconv.graph.lowered import Graph
-from qconv.graph.ops.conv import Conv
 from qconv.kernels.convolution import Convolution
 from qconv.kernels.dense import Dense
 from qconv.kernels.depthwise import Depthwise
@@ -33,10 +32,7 @@ FAMILIES: dict[type[Request], tuple[type[KernelFamily], ...]] = {
     Pooling: (Sliding,),
     Ranking: (Tournament,),
 }
-# Transformed weights are up to eight times as large. In a large model, they must save enough time to be worth that.
-_LARGE_MODEL_WEIGHTS = 2**24
-_COST_PER_ADDED_BYTE = 1.5
-# Transformed inputs take room too, which must stay in proportion to the graph's largest tensor.
+# Transformed inputs take room, which must stay in proportion to the graph's largest tensor.
 _SCRATCH_PER_TENSOR_BYTE = 6
 _FREE_SCRATCH_BYTES = 2**17
 
@@ -52,8 +48,6 @@ class Schedule:
         self.tensors, self.storage, self.steps = graph.tensors, storage, list[Step]()
         self.covered: tuple[str, ...] = ()
         """The nodes that new steps are put down to."""
-        weights = sum(node.op.weights.size for node in graph.nodes if isinstance(node.op, Conv))
-        self._byte_cost = _COST_PER_ADDED_BYTE if weights > _LARGE_MODEL_WEIGHTS else 0.0
         largest = max((tensor.nbytes for tensor in graph.tensors.values() if tensor.data is None), default=0)
         self.resources = Resources(isa, threads, max(_SCRATCH_PER_TENSOR_BYTE * largest, _FREE_SCRATCH_BYTES))
         self.copies: dict[View, View] = {}
@@ -64,7 +58,7 @@ class Schedule:
         self.steps.append(replace(min(offers, key=self._cost), nodes=self.covered))
 
     def _cost(self, step: Step) -> float:
-        return elapsed(step.work + self._byte_cost * step.added_bytes, step.tasks, self.resources.threads)
+        return elapsed(step.work, step.tasks, self.resources.threads)
 
     def copy(self, source: View, target: View) -> None:
         if target.size and not source.same_places(target):

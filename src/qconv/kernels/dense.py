@@ -15,10 +15,10 @@ from qconv.codegen.vector import I8, U8, Element, Index, Pointer, Value, concat,
 from qconv.kernels.band import Band, Image
 from qconv.kernels.base import Constants, Emitter, ceil_div, cover
 from qconv.kernels.convolution import Convolution
-from qconv.kernels.epilogue import Epilogue, Stripe
+from qconv.kernels.epilogue import Epilogue, Locate, Stripe
 from qconv.kernels.family import KernelFamily, Resources, Step
 from qconv.kernels.tile import DotKind, Tile, dot_of
-from qconv.kernels.tiling import CACHE_BYTES, Tiling, Workload, best_tiling
+from qconv.kernels.tiling import CACHE_BYTES, FIRST_LEVEL_BYTES, Tiling, Workload, best_tiling, panel_sizes
 
 _DEEPEST_CLIPPING_DOT = 4  # a gathered reduction reads this many places at a time, past the last one too
 
@@ -36,7 +36,11 @@ class Dense(KernelFamily):
     run_length: int
     """0 if the reduction is gathered one input at a time, `runs` giving each one's place."""
     tile: Tile
+    crosses_rows: bool
+    """Whether a tile may run on into the next row. Tables then say where its pixels are."""
     block_channels: int
+    panel_blocks: int
+    """How many blocks take their turn at one tile's inputs before the next tile's."""
     blocks_per_task: int
     epilogue: Epilogue
 
@@ -62,6 +66,8 @@ class Dense(KernelFamily):
         assert tiling
         band = request.band(tiling.rows, dot.input, flips_sign)
         runs, run_length = reduction_runs(request, band, groups)
+        blocks = groups * ceil_div(workload.group_vectors, tiling.vectors)
+        block_bytes = steps * dot.depth * tiling.vectors * isa.lanes * stored.bytes
         kernel = cls(
             band=band,
             images=request.outer_images,
@@ -71,6 +77,8 @@ class Dense(KernelFamily):
             run_length=run_length,
             tile=tile_for(tiling, stored, tiling.rows * output.size[2], dot, isa, workload.weight_bytes),
             block_channels=tiling.vectors * isa.lanes,
+            crosses_rows=tiling.crosses_rows,
+            panel_blocks=panel_sizes(blocks, tiling.blocks_per_task, FIRST_LEVEL_BYTES // 2 // block_bytes)[-1],
             blocks_per_task=tiling.blocks_per_task,
             epilogue=request.epilogue,
         )
@@ -111,35 +119,42 @@ class Dense(KernelFamily):
         sample, plane, band_index, chunk = k.task(self.output.size[0], band.count, self.tasks_per_band)
         first_row, rows = band.rows_of(band_index)
         staged = band.stage(k, sample, plane, first_row, rows)
-        origin, pixels = (sample, plane, first_row), rows * self.output.size[2]
-        whole_blocks, leftover = divmod(self.output.channels // self.groups, self.block_channels)
-        first_block = chunk * self.blocks_per_task
-        for block in f.range(first_block, minimum(first_block + self.blocks_per_task, self._blocks)):
-            if whole_blocks and leftover:
-                is_whole = f.scalar(block % self.blocks_per_group) < whole_blocks
-                for condition, channels in ((is_whole, self.block_channels), (is_whole ^ 1, leftover)):
-                    with f.when(condition):
-                        self._block(k, staged, origin, pixels, block, channels)
-            else:
-                self._block(k, staged, origin, pixels, block, leftover or self.block_channels)
+        starts = {name: x.at(k.buffer(name, x.element), sample, plane, first_row) for name, x in self.images}
+        panels, per_task = (ceil_div(count, self.panel_blocks) for count in (self._blocks, self.blocks_per_task))
+        for panel in f.range(chunk * per_task, minimum(chunk * per_task + per_task, panels)):
+            first_block, whole = panel * self.panel_blocks, self.panel_blocks
+            upcoming = [self._weights(k, first_block + whole).view(U8)] if self.tile.prefetch_bytes else [staged]
+            blocks = minimum(self._blocks - first_block, whole) if self._blocks % whole else whole
+            for locate in self._tiles(k, starts | {"input": staged}, rows, upcoming):
+                inputs = self.prepared(k, [locate("input", pixel) for pixel in range(self.tile.pixels)], panel)
+                for block in f.range(0, blocks, 1, upcoming):
+                    self._block(k, inputs, locate, first_block + block, upcoming)
 
-    def _block(
-        self, k: Emitter, staged: Pointer, origin: tuple[Index, ...], pixels: Index, block: Index, channels: int
-    ) -> None:
+    def prepared(self, k: Emitter, inputs: list[Pointer], panel: Index) -> list[Pointer]:
+        """Where each pixel's inputs are, as the blocks of this panel want them."""
+        return inputs
+
+    def _block(self, k: Emitter, inputs: list[Pointer], locate: Locate, block: Index, upcoming: list[Pointer]) -> None:
         group = block // self.blocks_per_group if self.groups > 1 else 0
-        channel = group * (self.output.channels // self.groups)
-        channel += (block - group * self.blocks_per_group) * self.block_channels
-        staged += group * (self.band.source.channels // self.groups)
-        stripe = Stripe(block * self.block_channels, channels, ceil_div(channels, k.isa.lanes))
-        starts = {
-            name: image.at(k.buffer(name, image.element), *origin) + channel * image.channel_stride
-            for name, image in self.images
-        }
-        upcoming = [self._weights(k, block + 1).view(U8)] if self.tile.prefetch_bytes else [staged]
-        for first in cover(k.f, pixels, self.tile.pixels, upcoming):
-            locate = partial(self._locate, k, starts | {"input": staged}, first)
-            inputs = [locate("input", pixel) for pixel in range(self.tile.pixels)]
-            self.epilogue.store(k, stripe, locate, self.sums(k, inputs, block, stripe.vectors, upcoming))
+        within, images = block - group * self.blocks_per_group, dict(self.images)
+        channel = group * (self.output.channels // self.groups) + within * self.block_channels
+        inputs = [pixel + group * (self.band.source.channels // self.groups) for pixel in inputs]
+
+        def locate_block(name: str, pixel: Index) -> Pointer:
+            return locate(name, pixel) + channel * images[name].channel_stride
+
+        def tile(channels: int) -> None:
+            stripe = Stripe(block * self.block_channels, channels, ceil_div(channels, k.isa.lanes))
+            self.epilogue.store(k, stripe, locate_block, self.sums(k, inputs, block, stripe.vectors, upcoming))
+
+        whole_blocks, leftover = divmod(self.output.channels // self.groups, self.block_channels)
+        if not (whole_blocks and leftover):
+            tile(leftover or self.block_channels)
+            return
+        is_whole = k.f.scalar(within) < whole_blocks
+        for condition, channels in ((is_whole, self.block_channels), (is_whole ^ 1, leftover)):
+            with k.f.when(condition, upcoming):
+                tile(channels)
 
     def sums(
         self, k: Emitter, inputs: list[Pointer], block: Index, vectors: int, upcoming: list[Pointer]
@@ -179,11 +194,18 @@ class Dense(KernelFamily):
     def run_start(self, k: Emitter, run: Index) -> Index:
         return self.runs[run] if isinstance(run, int) else (k.constant("runs") + run).load()
 
-    def _locate(self, k: Emitter, starts: dict[str, Pointer], first: Index, name: str, pixel: Index) -> Pointer:
-        """A pixel of the tile from `first`, which may straddle rows."""
-        if (step := self._even_step(name)) is not None:
-            return starts[name] + first * step + pixel * step
-        return starts[name] + (k.constant(f"{name}_pixels") + first + pixel).load()
+    def _tiles(self, k: Emitter, starts: dict[str, Pointer], rows: Index, carry: list[Any]) -> Iterator[Locate]:
+        """A loop over the tiles of a band, which gives the way to find each one's pixels."""
+        width, steps = self.output.size[2], self._pixel_steps
+
+        def locate(row: Index, first: Index, name: str, pixel: Index) -> Pointer:
+            if (step := self._even_step(name)) is None:
+                return starts[name] + (k.constant(f"{name}_pixels") + first + pixel).load()
+            return starts[name] + (row * steps[name][0] + first * step) + pixel * step
+
+        for row in [0] if self.crosses_rows else k.f.range(0, rows, 1, carry):
+            for first in cover(k.f, rows * width if self.crosses_rows else width, self.tile.pixels, carry):
+                yield partial(locate, row, first)
 
     @property
     def _blocks(self) -> int:
@@ -194,8 +216,10 @@ class Dense(KernelFamily):
         return {"input": self.band.output_steps} | {name: image.strides[2:] for name, image in self.images}
 
     def _even_step(self, name: str) -> int | None:
-        """The distance between a band's pixels, if it is the same from row to row as along a row."""
+        """The distance between a tile's pixels, if it is always the same."""
         (row, column), width = self._pixel_steps[name], self.output.size[2]
+        if not self.crosses_rows:
+            return column
         return row if width == 1 else column if row == width * column or self.band.rows == 1 else None
 
     def tables(self) -> Constants:
@@ -253,8 +277,8 @@ def _pass_weights(conv: Convolution, passes: tuple[DotKind, ...]) -> list[Array]
 
 
 def _stored_type(conv: Convolution, dot: Dot) -> Element:
-    """Widening in the loop costs a little, and halves the memory that a large layer takes and streams."""
-    large = conv.op.weights.size * 2 > CACHE_BYTES
+    """Widening in the loop costs a little, and halves the memory that a large layer or a single row must stream."""
+    large = conv.op.weights.size * 2 > CACHE_BYTES or math.prod(conv.image("output").size) == 1
     return I8 if large and conv.weights_fit_bytes and not conv.op.clipped_pairs else dot.weight
 
 
@@ -323,5 +347,7 @@ def workload_of(conv: Convolution, isa: Isa, row: Band, dot: Dot, groups: int, s
         finish_cost=max(conv.recipe.program.cost * (not conv.recipe.program.is_light), 8),
         dot_cost=dot.cost,
         registers=isa.registers - 1 - dot.spare_registers,
+        vector_bytes=steps * dot.depth * dot.weight.bytes * isa.lanes,
+        crossing_cost=None if output.size[2] == 1 else 2 + 2 * math.prod(row.window.kernel[: 2 + (groups > 1)]),
         pixel_multiple=dot.pixels_at_once,
     )

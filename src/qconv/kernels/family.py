@@ -46,8 +46,6 @@ class Step:
     work: float
     """An estimate in simple instructions."""
     scratch_bytes: int = 0
-    added_bytes: int = 0
-    """How much larger the packed weights are than the model's own."""
     nodes: tuple[str, ...] = ()
 
 

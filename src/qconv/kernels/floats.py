@@ -49,6 +49,8 @@ class FloatDense(Dense):
             run_length=0,
             tile=tile,
             block_channels=tiling.vectors * isa.lanes,
+            crosses_rows=tiling.crosses_rows,
+            panel_blocks=1,
             blocks_per_task=tiling.blocks_per_task,
             epilogue=request.epilogue,
             blocks=len(request.float_blocks),

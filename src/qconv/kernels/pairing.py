@@ -1,7 +1,11 @@
-"""Finds orders of inputs in which no two adjacent weights can saturate a 16-bit sum of products."""
+"""Finds orders and signs of inputs with which no two adjacent weights can saturate a 16-bit sum of products.
 
+Two weights are unsafe if their magnitudes sum to more than 128 and their signs agree. Inverting the second input,
+from x to 255 - x, negates its weights, so each pair of inputs has two chances to be safe in every channel.
+"""
+
+import math
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
@@ -11,64 +15,92 @@ from qconv.codegen.isa.generic import SEGMENT_BYTES
 _SAFE_SUM = 2**15 // 255
 _PAIRS = SEGMENT_BYTES // 2
 _SWEEPS = 3
-_GOOD_ENOUGH = 0.002  # of the pairs; looking further would cost more start-up time than it saves
+_GOOD_ENOUGH = 0.0002  # unsafe channels of all pairs; looking further would cost more start-up time than it saves
 
 
 @dataclass(frozen=True)
 class Pairing:
     orders: Array
-    """[block, input]: which input of its segment comes at each place."""
+    """[panel, input]: which input of its segment comes at each place."""
+    inverted: Array
+    """[panel, input], in the new order."""
     weights: Array
-    """[block, input, channel], reordered, and without the second weights of the pairs that stayed unsafe."""
-    extra_steps: Array
-    """[block, step of four inputs]: whether any of its weights was left out."""
-    left_out: Array
-    """[extra step, input of the step, channel]: those weights."""
+    """[panel, input, channel], in the new order and negated where the input is inverted."""
+    unsafe: Array
+    """[panel, pair, eight channels]: whether the pair can still clip in any of them."""
 
 
-def pair_up(weights: Array) -> Pairing:
-    """`weights` are int8 [block, input, channel], with whole segments of inputs and a multiple of 8 channels."""
-    columns = weights.reshape(-1, weights.shape[-1]).astype(np.int16)
+def pair_up(weights: Array, present: Array) -> Pairing:
+    """`weights` are int8 [panel, input, channel], with whole segments of inputs and a multiple of 8 channels.
 
-    def clips(a: Array, b: Array) -> Array:
-        sums = columns.take(a, axis=0) + columns.take(b, axis=0)
-        return _any(np.abs(sums, out=sums) > _SAFE_SUM)
-
+    `present` says which inputs exist, in whole pairs. The others only fill a segment up, and the result has none.
+    """
+    columns = weights.reshape(-1, weights.shape[-1])
+    clashes = _Clashes(columns)
     # Each pair meets each other pair of its segment in turn, and they trade partners unless that makes things worse.
     firsts, seconds = np.arange(0, len(columns), 2), np.arange(1, len(columns), 2)
-    unsafe = clips(firsts, seconds)
+    counts, exists = clashes.fewest(firsts, seconds), np.tile(present[::2], len(weights))
     for distance in list(range(1, _PAIRS)) * _SWEEPS:
-        if np.count_nonzero(unsafe) <= _GOOD_ENOUGH * unsafe.size:
+        if counts.sum() <= _GOOD_ENOUGH * columns.size / 2:
             break
         for traded in (firsts, seconds):
-            ours = np.flatnonzero(unsafe)
-            ours = ours[~unsafe[ours ^ distance] | (ours < ours ^ distance)]
+            ours = np.flatnonzero(counts)
+            ours = ours[exists[ours ^ distance] & ((counts[ours ^ distance] == 0) | (ours < ours ^ distance))]
             theirs = ours ^ distance
             kept = (seconds if traded is firsts else firsts)[theirs]
-            ours_clip, theirs_clip = clips(firsts[ours], traded[theirs]), clips(seconds[ours], kept)
-            better = ours_clip.astype(np.int8) + theirs_clip <= 1 + unsafe[theirs]
+            our_count, their_count = clashes.fewest(firsts[ours], traded[theirs]), clashes.fewest(seconds[ours], kept)
+            better = our_count + their_count <= counts[ours] + counts[theirs]
             ours, theirs = ours[better], theirs[better]
             seconds[ours], traded[theirs] = traded[theirs], seconds[ours]
-            unsafe[ours], unsafe[theirs] = ours_clip[better], theirs_clip[better]
+            counts[ours], counts[theirs] = our_count[better], their_count[better]
 
-    order = np.stack([firsts, seconds], axis=1).ravel()
-    reordered = weights.reshape(columns.shape).take(order, axis=0)
-    extra, places = unsafe[::2] | unsafe[1::2], 2 * np.flatnonzero(unsafe) + 1
-    left_out = np.zeros((np.count_nonzero(extra), 4, weights.shape[-1]), np.int8)
-    left_out[np.searchsorted(np.flatnonzero(extra), places // 4), places % 4] = reordered[places]
-    reordered[places] = 0
-    orders = (order.astype(np.uint8) % SEGMENT_BYTES).reshape(weights.shape[:2])
-    return Pairing(orders, reordered.reshape(weights.shape), extra.reshape(len(weights), -1), left_out)
-
-
-def expected_extra_steps(weights: Array, channels: int) -> float:
-    """About what share of the steps `pair_up` leaves an extra one for, in blocks of `channels` of such weights."""
-    flat = weights.ravel().astype(np.int16)
-    unsafe = np.count_nonzero(np.abs(flat[:-1] + flat[1:]) > _SAFE_SUM) / flat.size
-    return round((1 - (1 - unsafe) ** channels) ** 3.6, 2)  # the exponent is fitted to real layers
+    firsts, seconds, shape = firsts[exists], seconds[exists], (len(weights), np.count_nonzero(present))
+    plain, negated = clashes.of(firsts, seconds)
+    inverts = (_count(negated) < _count(plain)) & (columns.min(initial=0) > -128 or (columns[seconds] > -128).all(1))
+    order, inverted = (np.stack(pair, axis=1).ravel() for pair in ((firsts, seconds), (inverts & False, inverts)))
+    reordered = columns.take(order, axis=0)
+    reordered *= (1 - 2 * inverted.view(np.int8))[:, None]
+    unsafe = np.where(inverts[:, None], negated, plain).view(np.uint8) != 0
+    return Pairing(
+        (order.astype(np.uint8) % SEGMENT_BYTES).reshape(shape),
+        inverted.reshape(shape),
+        reordered.reshape(*shape, -1),
+        unsafe.reshape(len(weights), shape[1] // 2, -1),
+    )
 
 
-def _any(rows: Array) -> Array:
-    """Whether each row of bytes has one that is not zero. NumPy's own `any` is slow on short rows."""
-    words = rows.view(np.uint64)
-    return reduce(np.bitwise_or, (words[..., at] for at in range(words.shape[-1]))) != 0
+class _Clashes:
+    """Which channels are unsafe for pairs of inputs, as a bit for each."""
+
+    def __init__(self, columns: Array) -> None:
+        self._word = np.dtype(f"u{math.gcd(columns.shape[1] // 8, 8)}")
+        self._magnitudes, self._signs = np.abs(columns).view(np.uint8), self._bits(columns < 0)
+
+    def of(self, firsts: Array, seconds: Array) -> tuple[Array, Array]:
+        """With the second inputs as they are, and inverted."""
+        large = self._bits(self._magnitudes.take(firsts, axis=0) > _SAFE_SUM - self._magnitudes.take(seconds, axis=0))
+        opposite = large & (self._signs.take(firsts, axis=0) ^ self._signs.take(seconds, axis=0))
+        return large ^ opposite, opposite
+
+    def fewest(self, firsts: Array, seconds: Array) -> Array:
+        return np.minimum(*map(_count, self.of(firsts, seconds)))
+
+    def _bits(self, truths: Array) -> Array:
+        return np.packbits(truths.ravel()).view(self._word).reshape(-1, truths.shape[1] // (8 * self._word.itemsize))
+
+
+def _count(bits: Array) -> Array:
+    """For each row. NumPy's own `sum` is slow on short rows."""
+    counts = np.bitwise_count(bits)
+    return sum((counts[:, at] for at in range(1, bits.shape[1])), start=counts[:, 0].astype(np.int16))
+
+
+def unsafe_share(weights: Array) -> float:
+    """Of the pairs of such weights, before any search."""
+    magnitudes = np.abs(weights.ravel().astype(np.int16))
+    return np.count_nonzero(magnitudes[:-1] + magnitudes[1:] > _SAFE_SUM) / magnitudes.size / 2
+
+
+def expected_extra_steps(unsafe: float, block_channels: int, panel_channels: int) -> float:
+    """About what share of a block's steps `pair_up` leaves unsafe. The last factor is fitted to real layers."""
+    return (1 - math.exp(-unsafe * block_channels)) * (1 - math.exp(-unsafe * panel_channels)) ** 8

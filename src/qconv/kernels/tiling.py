@@ -9,11 +9,11 @@ from qconv.kernels.base import ceil_div
 
 CACHE_BYTES = 300_000
 """What a task may keep in the second-level cache, which has 512 KB or more on the CPUs that matter."""
+FIRST_LEVEL_BYTES = 24_000
 _MOST_PIXELS = 8  # each may need a pointer register
 _TASK_COST = 300
 _SHARED_TASK_COST = 1_500
 _SHARING_COST = 8_000  # the hand-over, and results that must cross between cores
-_FIRST_LEVEL_BYTES = 24_000
 _COST_PER_BYTE = {"second level": 0.04, "third level": 0.12, "memory": 0.8}
 
 
@@ -46,10 +46,15 @@ class Workload:
     dot_cost: float
     registers: int
     """Free for sums and one row of weights."""
-    pixel_cost: float = 3
-    """For each pixel of each tile."""
     extra_steps: tuple[float, ...] = (0, 0, 0, 0)
     """As a share of `steps`, for tiles of one to four vectors."""
+    band_cost: float = 0
+    """Of getting all the weights ready, which each band does again."""
+    vector_bytes: int = 0
+    """The weights that one vector of a tile runs through."""
+    crossing_cost: float | None = None
+    """For each pixel of a tile that may run on into the next row. None if that is free."""
+    most_vectors: int = 4
     pixel_multiple: int = 1
     has_narrow_last_block: bool = True
     band_bytes: int = CACHE_BYTES
@@ -62,14 +67,22 @@ class Tiling(NamedTuple):
     pixels: int
     vectors: int
     blocks_per_task: int
+    crosses_rows: bool
 
 
 def band_heights(rows: int, row_bytes: int, threads: int, band_bytes: int = CACHE_BYTES) -> Iterator[int]:
     """A few even divisions of the rows, from the tallest that fits the cache."""
     fewest = ceil_div(rows, max(band_bytes // row_bytes, 1))
-    counts = {fewest, fewest + 1, ceil_div(rows, max(_FIRST_LEVEL_BYTES // row_bytes, 1))}
+    counts = {fewest, fewest + 1, ceil_div(rows, max(FIRST_LEVEL_BYTES // row_bytes, 1))}
     counts |= {ceil_div(fewest, threads) * threads * factor for factor in (1, 2, 3, 4, 8)}
     yield from sorted({ceil_div(rows, count) for count in counts}, reverse=True)
+
+
+def panel_sizes(blocks: int, blocks_per_task: int, most: int) -> list[int]:
+    """The numbers of blocks, up to `most`, that a panel can have and leave the tasks as they are."""
+    if blocks_per_task >= blocks:
+        return sorted({ceil_div(blocks, ceil_div(blocks, size)) for size in range(1, max(most, 1) + 1)})
+    return [size for size in range(1, max(most, 1) + 1) if blocks_per_task % size == 0]
 
 
 def elapsed(total: float, tasks: int, threads: int) -> float:
@@ -93,28 +106,33 @@ def _tilings(p: Workload, threads: int) -> Iterator[Tiling]:
         enough_bands = threads == 1 or p.images * bands >= 3 * threads
         splits = {1} if enough_bands else {1, threads, 2 * threads, 4 * threads}
         level = "third level" if p.weight_bytes > CACHE_BYTES // 2 else "second level"
-        streaming = bands * p.weight_bytes * _COST_PER_BYTE[level]
-        if rows * p.row_bytes > _FIRST_LEVEL_BYTES:
+        streaming = bands * (p.band_cost + p.weight_bytes * _COST_PER_BYTE[level])
+        if rows * p.row_bytes > FIRST_LEVEL_BYTES:
             streaming += p.rows * p.row_bytes * _COST_PER_BYTE["second level"]
-        for vectors in range(1, min(p.group_vectors, 4) + 1):
+        for vectors in range(1, min(p.group_vectors, p.most_vectors) + 1):
             blocks = ceil_div(p.group_vectors, vectors)
             computed = p.group_vectors if p.has_narrow_last_block else blocks * vectors
             most = min(p.registers // vectors - 1, _MOST_PIXELS, last_pixels)
+            # A vector of weights that has left the first-level cache by the next tile takes longer to load.
+            loads = computed * (2 if p.vector_bytes * vectors > FIRST_LEVEL_BYTES else 1)
             costs = []
             for pixels in range(max(most - 2, 1), most + 1):
                 if pixels % p.pixel_multiple == 0:
-                    tiles = (bands - 1) * ceil_div(band_pixels, pixels) + ceil_div(last_pixels, pixels)
-                    step = pixels * computed * p.dot_cost + computed + blocks * (pixels + 1)
+                    step = pixels * computed * p.dot_cost + loads + blocks * (pixels + 1)
                     tile = p.steps * (1 + p.extra_steps[vectors - 1]) * step
-                    tile += pixels * computed * p.finish_cost + blocks * (20 + p.pixel_cost * pixels)
-                    costs.append((p.groups * tiles * tile, pixels))
+                    tile += pixels * computed * p.finish_cost + blocks * (20 + 3 * pixels)
+                    tiles = (bands - 1) * ceil_div(band_pixels, pixels) + ceil_div(last_pixels, pixels)
+                    costs.append((tiles * (tile + blocks * pixels * (p.crossing_cost or 0)), pixels, True))
+                    if p.crossing_cost and pixels <= p.row_pixels:
+                        costs.append((p.rows * ceil_div(p.row_pixels, pixels) * tile, pixels, False))
             if not costs:
                 continue
-            multiplying, pixels = min(costs)
+            multiplying, pixels, crosses_rows = min(costs)
             for chunks in splits:
                 per_task = ceil_div(p.groups * blocks, chunks)
                 chunks = ceil_div(p.groups * blocks, per_task)
-                computing = p.images * (multiplying + chunks * staging + streaming)
+                computing = p.images * (p.groups * multiplying + chunks * staging + streaming)
                 # The first read of the weights overlaps the work, nearly.
                 total = computing + max(p.weight_bytes * _COST_PER_BYTE["memory"] - computing, 0) * 0.9
-                yield Tiling(elapsed(total, p.images * bands * chunks, threads), total, rows, pixels, vectors, per_task)
+                time = elapsed(total, p.images * bands * chunks, threads)
+                yield Tiling(time, total, rows, pixels, vectors, per_task, crosses_rows)

@@ -3,19 +3,22 @@
 F(2 x 2) takes 2.25 times fewer multiplies and F(4 x 4) four times fewer. Their filter transforms have fractions, so
 they are scaled up to integers, and the result is `gain` times the sum, modulo 2**32. The odd part of the gain has an
 inverse modulo 2**32 and a shift removes the rest, so the sum is exact if it fits in the bits that remain.
+
+Transformed filters are eight times as large as the model's. Where they would not stay in the cache, the kernel makes
+them as it goes: one column of points for one slab of input channels at a time.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from qconv.codegen.isa import Isa
-from qconv.codegen.isa.dot import Dot
-from qconv.codegen.vector import I8, I16, I32, U8, Index, Pointer, minimum
+from qconv.codegen.vector import I8, I16, I32, U8, Element, Index, Pointer, Value, minimum
 from qconv.kernels.band import Band, Image
-from qconv.kernels.base import Constants, Emitter, ceil_div, cover, cover_starts
+from qconv.kernels.base import Constants, Emitter, ceil_div, cover_starts
 from qconv.kernels.convolution import Convolution, along_row
 from qconv.kernels.dense import tile_for
 from qconv.kernels.epilogue import Epilogue, Stripe
@@ -25,6 +28,9 @@ from qconv.kernels.tiling import CACHE_BYTES, Workload, best_tiling
 from qconv.memory import aligned
 
 _LARGEST_INPUT = 128  # inputs are staged as int8
+_MOST_FILTER_BYTES = 1_500_000  # beyond this, streaming transformed filters takes as long as making them
+_SLAB_WORDS = 512  # of one point for one vector: two vectors' filters then stay in the first-level cache
+_BAND_BYTES = CACHE_BYTES * 8 // 7  # a second band would stream or make all the filters again
 
 Transform: TypeAlias = Callable[[Sequence[Any]], list[Any]]
 
@@ -34,6 +40,8 @@ class Algorithm:
     """The three transforms along one axis."""
 
     filter: Transform
+    scales: tuple[int, ...]
+    """A factor for each point, which either the filters or the products take."""
     input: Transform
     output: Transform
     odd_gain: int
@@ -41,14 +49,17 @@ class Algorithm:
     largest_weight: int
     """Beyond this, a transformed filter may not fit 16 bits."""
 
+    def scaled(self, points: Sequence[Any]) -> list[Any]:
+        return [point * scale for point, scale in zip(points, self.scales, strict=True)]
+
     @property
     def largest_sum(self) -> int:
         return 2 ** (31 - self.gain_bits) - 1
 
 
 def _filter_4(g: Sequence[Any]) -> list[Any]:
-    ends, weighted = g[0] + g[2], g[0] + 4 * g[2]
-    return [6 * g[0], -4 * (ends + g[1]), -4 * (ends - g[1]), weighted + 2 * g[1], weighted - 2 * g[1], 6 * g[2]]
+    ends, weighted, twice = g[0] + g[2], g[0] + (g[2] << 2), g[1] + g[1]
+    return [g[0], ends + g[1], ends - g[1], weighted + twice, weighted - twice, g[2]]
 
 
 def _input_4(d: Sequence[Any]) -> list[Any]:
@@ -67,21 +78,24 @@ def _output_4(m: Sequence[Any]) -> list[Any]:
 
 ALGORITHMS = {
     2: Algorithm(
-        lambda g: [2 * g[0], g[0] + g[1] + g[2], g[0] - g[1] + g[2], 2 * g[2]],
+        lambda g: [g[0], g[0] + g[2] + g[1], g[0] + g[2] - g[1], g[2]],
+        (2, 1, 1, 2),
         lambda d: [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]],
         lambda m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]],
         odd_gain=1,
         gain_bits=2,
         largest_weight=32767 // 9,
     ),
-    4: Algorithm(_filter_4, _input_4, _output_4, odd_gain=9, gain_bits=6, largest_weight=32767 // 144),
+    4: Algorithm(
+        _filter_4, (6, -4, -4, 1, 1, 6), _input_4, _output_4, odd_gain=9, gain_bits=6, largest_weight=32767 // 144
+    ),
 }
 """By the side of the square of outputs that one patch of input gives."""
 
 
-def transform_square(transform: Transform, square: Sequence[Sequence[Any]]) -> list[Any]:
+def transform_square(transform: Transform, square: Sequence[Sequence[Any]]) -> Iterator[Any]:
     """Transform rows, then columns. The result lists the transformed square column by column."""
-    return [value for column in zip(*map(transform, square), strict=True) for value in transform(column)]
+    return (value for column in zip(*map(transform, square), strict=True) for value in transform(column))
 
 
 @dataclass(frozen=True)
@@ -92,6 +106,12 @@ class Winograd(KernelFamily):
     """The output, and then the epilogue's operands."""
     side: int
     tile: Tile
+    """Its pixels are patches, and its stored type is that of the transformed filters."""
+    taps: Element | None
+    """The type of the packed filters, if the kernel transforms them."""
+    slabs: int
+    slab_channels: int
+    """A multiple of 8, for whole rounds of the tile's loop."""
     block_channels: int
     blocks_per_task: int
     epilogue: Epilogue
@@ -103,10 +123,6 @@ class Winograd(KernelFamily):
             return
         if op.order or op.wide or op.clipped_pairs or source.element.bits != 8 or output.size[0] > 1:
             return
-        if (
-            resources.isa.byte_dot and request.weights_fit_bytes
-        ):  # twice the products to an instruction, and no transforms
-            return
         for side, algorithm in ALGORITHMS.items():
             exact = max(map(abs, request.weight_range)) <= algorithm.largest_weight
             exact = exact and request.weight_magnitudes.max() * _LARGEST_INPUT <= algorithm.largest_sum
@@ -117,42 +133,54 @@ class Winograd(KernelFamily):
     @classmethod
     def _offer(cls, request: Convolution, side: int, resources: Resources) -> Step | None:
         isa, threads, scratch_budget = resources
-        output, dot, inputs = request.image("output"), isa.word_dot, request.op.input_channels
-        points, across, depth = (side + 2) ** 2, ceil_div(output.size[2], side), ceil_div(inputs, 16) * 16
+        output, dot, words = request.image("output"), isa.word_dot, isa.vector_bytes // 2
+        points, across, size = (side + 2) ** 2, ceil_div(output.size[2], side), request.op.weights.size
+        taps = None if (filter_bytes := 2 * points * size // 9) <= _MOST_FILTER_BYTES else I16
+        taps = I8 if taps and request.weights_fit_bytes else taps
+        slabs = ceil_div(request.op.input_channels, _SLAB_WORDS // isa.lanes) if taps else 1
+        slab = ceil_div(request.op.input_channels, 8 * slabs) * 8
+        depth = slabs * slab
         workload = Workload(
             images=request.samples,
             rows=ceil_div(output.size[1], side),
             row_pixels=across,
             groups=1,
             group_vectors=ceil_div(output.channels, isa.lanes),
-            steps=points * (depth // dot.depth + 2),
+            steps=points * (depth // dot.depth + 2 * slabs),
             row_bytes=across * points * (2 * depth + 8 * isa.lanes),
-            row_cost=across * points * depth * (4 + side) * 2 / isa.vector_bytes,
+            row_cost=across * points * ceil_div(depth, words) * (4 + side),
             halo_cost=0,
-            weight_bytes=2 * points * depth * output.channels,
+            band_cost=points * (1 + side) * depth * output.channels / words if taps else 0,
+            weight_bytes=size * taps.bytes if taps else filter_bytes,
+            vector_bytes=0 if taps else 2 * depth * isa.lanes,
             finish_cost=points * (2 + side) + side**2 * 10,
             dot_cost=dot.cost,
             registers=isa.registers - 1 - dot.spare_registers,
+            most_vectors=2 if taps else 4,
             has_narrow_last_block=False,
-            band_bytes=min(scratch_budget * 2 // 3, CACHE_BYTES),  # the rest holds the input itself
+            band_bytes=min(scratch_budget // 2, _BAND_BYTES),  # the rest holds the input itself and the filters
         )
         tiling = best_tiling(workload, threads)
         if not tiling or (width := tiling.vectors * isa.lanes) > output.channels:
             return None
         band = request.band(tiling.rows * side, I8, flips_sign=request.image("input").element == U8)
-        tile = tile_for(tiling, I16, tiling.rows * across, dot, isa, workload.weight_bytes)
-        kernel = cls(band, request.outer_images, side, tile, width, tiling.blocks_per_task, request.epilogue)
-        added_bytes = workload.weight_bytes - request.op.weights.size
+        tile = tile_for(tiling, I16, tiling.rows * across, dot, isa, 0 if taps else filter_bytes)
+        kernel = cls(
+            band, request.outer_images, side, tile, taps, slabs, slab, width, tiling.blocks_per_task, request.epilogue
+        )
         tasks = request.samples * band.count * kernel.tasks_per_band
-        return Step(kernel, request, tasks, tiling.work, kernel.scratch_bytes, added_bytes)
+        return Step(kernel, request, tasks, tiling.work, kernel.scratch_bytes)
 
     def pack(self, request: Convolution, isa: Isa) -> Constants:
-        centered, width = request.centered_weights(), self.block_channels
+        centered, width, slabs, slab = request.centered_weights(), self.block_channels, self.slabs, self.slab_channels
         channels = (cover_starts(self.output.channels, width)[:, None] + np.arange(width)).ravel()
-        taps = np.zeros((3, 3, len(channels), self.depth), centered.dtype)
-        taps[..., : centered.shape[-1]] = centered[channels, 0].transpose(1, 2, 0, 3)
-        blocks = self.tile.pack(isa, isa.word_dot, taps.reshape(3, 3, -1, width, self.depth))
-        weights = np.stack(transform_square(ALGORITHMS[self.side].filter, list(blocks)), axis=1)
+        taps = np.zeros((len(channels), 9, slabs * slab), centered.dtype)
+        taps[..., : centered.shape[-1]] = centered[channels].reshape(len(channels), 9, -1)
+        blocks = taps.reshape(-1, width, 9, slabs, slab).transpose(0, 3, 2, 1, 4)
+        weights = replace(self.tile, stored=self.taps or I16).pack(isa, isa.word_dot, blocks)
+        if not self.taps:
+            algorithm, square = ALGORITHMS[self.side], [[weights[:, 0, 3 * y + x] for x in range(3)] for y in range(3)]
+            weights = np.stack(list(transform_square(lambda g: algorithm.scaled(algorithm.filter(g)), square)), axis=1)
         return request.constants(isa, self.band, channels) | {"weights": weights}
 
     @property
@@ -165,8 +193,8 @@ class Winograd(KernelFamily):
 
     @property
     def depth(self) -> int:
-        """The input channels, rounded up to whole vectors of words on any instruction set."""
-        return ceil_div(self.band.source.channels, 16) * 16
+        """Of a patch's transformed inputs in one slab, rounded up to whole vectors of words."""
+        return ceil_div(self.slab_channels, 16) * 16
 
     @property
     def tasks_per_band(self) -> int:
@@ -178,7 +206,8 @@ class Winograd(KernelFamily):
 
     @property
     def _patches(self) -> int:
-        return self.band.rows // self.side * self._across
+        """In a band, rounded up to whole tiles."""
+        return ceil_div(self.band.rows // self.side * self._across, self.tile.pixels) * self.tile.pixels
 
     @property
     def _point_stride(self) -> int:
@@ -190,25 +219,41 @@ class Winograd(KernelFamily):
         return (self._patches | 1) * self.block_channels
 
     @property
+    def _filter_size(self) -> int:
+        """Of one point, for one block and one slab."""
+        return self.slab_channels * self.block_channels
+
+    @property
+    def _column_bytes(self) -> int:
+        """Of the filters that the kernel makes at once."""
+        return 2 * (self.side + 2) * self._filter_size if self.taps else 0
+
+    @property
     def scratch_bytes(self) -> int:
-        return aligned(self.band.nbytes) + self.points * (2 * self._point_stride + 4 * self._product_stride)
+        point_bytes = 2 * self.slabs * self._point_stride + 4 * self._product_stride
+        return aligned(self.band.nbytes) + self._column_bytes + self.points * point_bytes
 
     def emit(self, k: Emitter) -> None:
         k.f.hides_counters = True
-        f, height, dot = k.f, self.output.size[1], k.isa.word_dot
+        f, height, slabs, slab = k.f, self.output.size[1], self.slabs, self.slab_channels
         sample, band_index, chunk = k.task(self.band.count, self.tasks_per_band)
         first_row = minimum(band_index * self.band.rows, height - self.side)
         rows = minimum(height - first_row, self.band.rows)
         patches = (rows + (self.side - 1)) // self.side * self._across
         staged = self.band.stage(k, sample, 0, first_row, rows)
-        transformed = (staged.view(U8) + aligned(self.band.nbytes)).view(I16)
-        products = (transformed + self.points * self._point_stride).view(I32)
+        filters = (staged.view(U8) + aligned(self.band.nbytes)).view(I16)
+        transformed = filters + self._column_bytes // 2
+        products = (transformed + slabs * self.points * self._point_stride).view(I32)
 
         for patch in f.range(0, patches):
-            self._transform_input(k, staged, transformed + patch * self.depth, *self._corner(patch, rows))
+            for index in f.range(0, slabs):
+                target = transformed + (index * (self.points * self._point_stride) + patch * self.depth)
+                self._transform_input(k, staged + index * slab, target, *self._corner(patch, rows))
         first_block, blocks = chunk * self.blocks_per_task, ceil_div(self.output.channels, self.block_channels)
         for block in f.range(first_block, minimum(first_block + self.blocks_per_task, blocks)):
-            self._multiply(k, dot, transformed, products, patches, block)
+            for index, point, weights, upcoming in self._filters(k, filters, products, block):
+                inputs = transformed + (index * self.points + point) * self._point_stride
+                self._multiply(k, inputs, weights, products + point * self._product_stride, patches, upcoming)
             for patch in f.range(0, patches):
                 row, column = self._corner(patch, rows)
                 corner = (sample, 0, first_row + row, column)
@@ -221,7 +266,7 @@ class Winograd(KernelFamily):
 
     def _transform_input(self, k: Emitter, staged: Pointer, target: Pointer, row: Index, column: Index) -> None:
         (down, right), span = self.band.output_steps, range(self.side + 2)
-        words = min(k.isa.vector_bytes // 2, 16)
+        words = math.gcd(k.isa.vector_bytes // 2, self.depth)
         patch = staged + (row * down + column * right)
         for channel in k.f.range(0, self.depth, words):
             source, points = patch + channel, target + channel
@@ -229,31 +274,65 @@ class Winograd(KernelFamily):
             for point, value in enumerate(transform_square(ALGORITHMS[self.side].input, square)):
                 (points + point * self._point_stride).store(value)
 
+    def _filters(
+        self, k: Emitter, room: Pointer, products: Pointer, block: Index
+    ) -> Iterator[tuple[Index, Index, Pointer, Pointer]]:
+        """A loop over a block's points and slabs. It gives the slab, the point, their filters and the next."""
+        f, size, span, slabs = k.f, self._filter_size, self.side + 2, self.slabs
+        if not self.taps:
+            for point in f.range(0, self.points):
+                weights = k.constant("weights") + (block * self.points + point) * size
+                yield 0, point, weights, weights + size
+            return
+        for at in f.range(0, self.points * self._product_stride if slabs > 1 else 0, self.block_channels):
+            (products + at).store(f.constant(I32, 0, self.block_channels))
+        share = ceil_div(9 * size, self.points)
+        for index in f.range(0, slabs):
+            taps = k.constant("weights") + (block * slabs + index) * (9 * size)
+            for column in f.range(0, span):
+                for known in range(span):
+                    with f.when(f.scalar(column).equals(known)):
+                        self._transform_filters(k, taps, room, known)
+                for row in f.range(0, span):
+                    point = column * span + row
+                    for at in range(0, share, 64 // self.taps.bytes):
+                        (taps + point * share + (9 * size + at)).prefetch()
+                    yield index, point, room + row * size, room
+
+    def _transform_filters(self, k: Emitter, taps: Pointer, target: Pointer, column: int) -> None:
+        size, words, transform = self._filter_size, k.isa.vector_bytes // 2, ALGORITHMS[self.side].filter
+        for at in k.f.range(0, size, words):
+            square = [[(taps + at + (3 * y + x) * size).load(words).to(I16) for x in range(3)] for y in range(3)]
+            for row, value in enumerate(transform([transform(taps_in_row)[column] for taps_in_row in square])):
+                (target + at + row * size).store(value)
+
     def _multiply(
-        self, k: Emitter, dot: Dot, transformed: Pointer, products: Pointer, patches: Index, block: Index
+        self, k: Emitter, inputs: Pointer, weights: Pointer, products: Pointer, patches: Index, upcoming: Pointer
     ) -> None:
-        tile, size = self.tile, self.depth * self.block_channels
-        for point in k.f.range(0, self.points):
-            weights = k.constant("weights") + (block * self.points + point) * size
-            upcoming = [(weights + size).view(U8)]
-            for first in cover(k.f, patches, tile.pixels, upcoming):
-                inputs = transformed + (point * self._point_stride + first * self.depth)
-                state: list[Any] = [*zero_sums(k, tile.pixels * tile.vectors), *upcoming]
-                pixels = [inputs + pixel * self.depth for pixel in range(tile.pixels)]
-                tile.run(k, dot, state, pixels, weights, self.depth // dot.depth)
-                upcoming[:] = state[-1:]
-                target = products + (point * self._product_stride + first * self.block_channels)
-                for vector, sums in enumerate(state[:-1]):
-                    (target + vector * k.isa.lanes).store(sums)
+        """One point's products for one slab."""
+        tile, dot, slabs, slab, lanes = self.tile, k.isa.word_dot, self.slabs, self.slab_channels, k.isa.lanes
+        ahead = [upcoming.view(U8)]
+        for first in k.f.range(0, patches, tile.pixels, ahead):
+            patch, target = inputs + first * self.depth, products + first * self.block_channels
+            places = [target + vector * lanes for vector in range(tile.pixels * tile.vectors)]
+            sums = [place.load(lanes) for place in places] if slabs > 1 else zero_sums(k, len(places))
+            state: list[Any] = [*sums, *ahead]
+            tile.run(k, dot, state, [patch + at * self.depth for at in range(tile.pixels)], weights, slab // dot.depth)
+            *sums, ahead[0] = state
+            for place, total in zip(places, sums, strict=True):
+                place.store(total)
 
     def _transform_output(self, k: Emitter, products: Pointer, corner: tuple[Index, ...], block: Index) -> None:
         algorithm, span, lanes, stride = ALGORITHMS[self.side], self.side + 2, k.isa.lanes, self._product_stride
+
+        def transformed(points: Pointer, step: int) -> list[Value]:
+            values = [(points + at * step).load(lanes) for at in range(span)]
+            return algorithm.output(algorithm.scaled(values) if self.taps else values)
+
         for column in k.f.range(0, span):
             for vector in range(self.tile.vectors):
                 points = products + column * (span * stride) + vector * lanes
-                for at, value in enumerate(
-                    algorithm.output([(points + at * stride).load(lanes) for at in range(span)])
-                ):
+                for at, value in enumerate(transformed(points, stride)):
                     (points + at * stride).store(value)
 
         position = block * self.block_channels
@@ -261,9 +340,7 @@ class Winograd(KernelFamily):
         for y in k.f.range(0, self.side):
             points, by_vector = products + y * stride, []
             for vector, bias in enumerate(self.epilogue.bias(k, position, self.tile.vectors)):
-                scaled = algorithm.output(
-                    [(points + x * span * stride + vector * lanes).load(lanes) for x in range(span)]
-                )
+                scaled = transformed(points + vector * lanes, span * stride)
                 by_vector.append(
                     [(v * pow(algorithm.odd_gain, -1, 2**32) >> algorithm.gain_bits) + bias for v in scaled]
                 )

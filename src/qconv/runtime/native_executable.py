@@ -44,7 +44,9 @@ class NativeExecutable:
                     result[first : first + count] = values
         return results
 
-    def run_in_place(self, arrays: tuple[Array, ...], first: int = 0, samples: int = 1, by_sample: bool = False) -> bool:
+    def run_in_place(
+        self, arrays: tuple[Array, ...], first: int = 0, samples: int = 1, by_sample: bool = False
+    ) -> bool:
         """One native call on the C-contiguous inputs, then outputs. False if a kernel refused its data."""
         idle = self._idle[by_sample]
         try:

@@ -67,7 +67,7 @@ class Function:
             return
         known_to_run = isinstance(start, int) and isinstance(stop, int)
         state = carry if carry is not None else []
-        with self._branch(None if known_to_run else self.scalar(start) < stop, state):
+        with self.when(None if known_to_run else self.scalar(start) < stop, state):
             state.append(self.scalar(start))
             with self.loop(state) as repeat_if:
                 index = state.pop()
@@ -99,12 +99,9 @@ class Function:
         yield repeat_if
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
-        with self._branch(condition, []):
-            yield
-
-    @contextmanager
-    def _branch(self, condition: Value | None, carry: list[Any]) -> Iterator[None]:
+    def when(self, condition: Value | None, carry: list[Any] | None = None) -> Iterator[None]:
+        """A block that runs if the condition holds, or always if there is none. `carry` is as in `range`."""
+        carry = [] if carry is None else carry
         if condition is None:
             yield
             return
