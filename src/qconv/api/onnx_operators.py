@@ -1,6 +1,6 @@
 """ONNX's QLinearConv and ConvInteger, as functions and as prepared layers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 
@@ -21,6 +21,7 @@ from qconv.graph.ops.conv import Conv
 from qconv.graph.tensor import Quantization, Shape
 from qconv.graph.window import Window
 from qconv.profiles import profile
+from qconv.runtime.executable import Executable
 from qconv.stored import State, Stored, public
 
 Sizes: TypeAlias = Sequence[int] | None
@@ -75,7 +76,7 @@ class _PreparedConv(Stored):
     ) -> None:
         self._profile, self._threads, self._engine = profile(match), thread_count(threads), checked_engine(engine)
         self._auto_pad = arguments.choice("auto_pad", auto_pad, ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"))
-        self._runs: Recent[tuple[Shape, DType], Callable[[Sequence[Array]], list[Array]]] = Recent()
+        self._runs: Recent[tuple[Shape, DType], Executable] = Recent()
 
         w = arguments.tensor("w", w, BYTE_TYPES, (3, 4, 5))
         if w.size == 0:
@@ -104,11 +105,11 @@ class _PreparedConv(Stored):
         self._template.check()
 
     def __call__(self, x: Array) -> Array:
-        run = self._runs.get((x.shape, x.dtype)) if type(x) is np.ndarray else None
-        if run is None:
+        executable = self._runs.get((x.shape, x.dtype)) if type(x) is np.ndarray else None
+        if executable is None:
             x = arguments.tensor("x", x, BYTE_TYPES, (self._template.weights.ndim,))
-            run = self._runs.get((x.shape, x.dtype)) or self._prepare(x.shape, x.dtype)
-        return run((x,))[0]
+            executable = self._runs.get((x.shape, x.dtype)) or self._prepare(x.shape, x.dtype)
+        return executable.run((x,))[0]
 
     def infer(self, shape: Sequence[int], dtype: np.typing.DTypeLike | None = None) -> LayerInfo:
         """Describe the result for an input of this shape, without computing it.
@@ -133,9 +134,12 @@ class _PreparedConv(Stored):
         if "_output" in state:
             self._output = Quantization(**state["_output"])
 
-    def _prepare(self, shape: Shape, dtype: DType) -> Callable[[Sequence[Array]], list[Array]]:
-        executable = prepare_node(self._graph(shape, dtype), self._engine, self._threads)
-        return self._runs.remember((shape, dtype), executable.run)
+    def _prepare(self, shape: Shape, dtype: DType) -> Executable:
+        earlier = [None, *self._runs.values()][-1]
+        executable = prepare_node(self._graph(shape, dtype), self._engine, self._threads, earlier)
+        self._runs[shape, dtype] = executable
+        self._runs.trim()
+        return executable
 
     def _graph(self, shape: Shape, dtype: DType) -> Graph:
         if dtype not in self._input_dtypes:

@@ -38,6 +38,10 @@ class _Ready(NamedTuple):
     variant: Variant
     executables: dict[tuple[Engine, bool, bool], Executable]
 
+    def footprint(self) -> dict[int, int]:
+        blocks = (block for executable in list(self.executables.values()) for block in executable.footprint().items())
+        return {id(self): self.variant.nbytes, **dict(blocks)}
+
 
 class Session:
     def __init__(
@@ -50,6 +54,7 @@ class Session:
         self._thread_count = thread_count(threads)
         self._ready: Recent[object, _Ready] = Recent()
         self._shared: WeakValueDictionary[object, Executable] = WeakValueDictionary()
+        self._latest: dict[tuple[Engine, bool], Executable] = {}
         self.direct: dict[tuple[object, ...], Callable[[Sequence[Array]], list[Array]]] = {}
         """By the `form_of` the inputs as a caller gave them: the call that gives the outputs with no more checks."""
 
@@ -98,9 +103,7 @@ class Session:
     def declared_graph(self) -> "Graph | None":
         """The graph for the file's own shapes, or None if it takes an input to settle it."""
         declared = [self.edges.tensors[name].shape for name in self.edges.inputs]
-        if self._shaping_inputs:
-            return None
-        if any(shape is None or not all(isinstance(size, int) for size in shape[1:]) for shape in declared):
+        if self._shaping_inputs or self._has_open_sizes:
             return None
         shapes = tuple(tuple(size if isinstance(size, int) else 1 for size in shape or ()) for shape in declared)
         try:
@@ -162,11 +165,24 @@ class Session:
             if (executable := self._shared.get((sample_digest, engine, traced))) is None:
                 identity = variant.digest and (sample_digest or variant.digest, traced)
                 lowered = partial(variant.lowered, by_sample, traced)
-                executable = prepare(lowered, engine, self._thread_count, self.limits, identity)
+                earlier, threads = self._latest.get((engine, traced)), self._thread_count
+                executable = prepare(lowered, engine, threads, self.limits, identity, self._has_open_sizes, earlier)
+                self._latest[engine, traced] = executable
             if sample_digest:
                 self._shared[sample_digest, engine, traced] = executable
             executables[key] = executable
+            self._trim()
         return executables[key]
+
+    def _trim(self) -> None:
+        if self._ready.trim():
+            self.direct.clear()  # or it would keep alive what was forgotten
+
+    @property
+    def _has_open_sizes(self) -> bool:
+        """Apart from the batch, whose samples mostly run one by one."""
+        shapes = (self.edges.tensors[name].shape for name in self.edges.inputs)
+        return any(shape is None or not all(isinstance(size, int) for size in shape[1:]) for shape in shapes)
 
     @cached_property
     def _shaping_inputs(self) -> list[str]:
@@ -190,5 +206,8 @@ class Session:
             return known
         model_digest = self._cacheable.digest() if self._cacheable else None
         variant = Variant(self._read_source, self.profile, self.limits, shapes, values, model_digest)
-        self.direct.clear()  # or it would keep alive what is forgotten here
-        return self._ready.remember(key, _Ready(variant, {}))
+        for earlier in list(self._ready.values()):
+            earlier.variant.forget_graph()  # it may hold a copy of the weights
+        ready = self._ready[key] = _Ready(variant, {})
+        self._trim()
+        return ready

@@ -20,8 +20,8 @@ def single_node_graph(op: Op, shape: Shape, dtype: DType) -> Graph:
     return Graph({"x": x, "y": y}, (Node(op, ("x",), "y"),), ("x",), ("y",))
 
 
-def prepare_node(graph: Graph, engine: str, threads: int) -> Executable:
-    return prepare(lambda: (graph, graph.outputs), engine, threads, Limits())
+def prepare_node(graph: Graph, engine: str, threads: int, earlier: Executable | None = None) -> Executable:
+    return prepare(lambda: (graph, graph.outputs), engine, threads, Limits(), earlier=earlier)
 
 
 def scratch_bytes(graph: Graph, threads: int) -> int:

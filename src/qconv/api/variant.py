@@ -14,6 +14,8 @@ from qconv.graph.tensor import Shape, Tensor
 if TYPE_CHECKING:
     from qconv.graph.lowered import Graph
 
+_BYTES_PER_VARIANT = 2**16
+
 
 class Variant:
     def __init__(
@@ -43,7 +45,7 @@ class Variant:
         return self.is_batch and bool(self.sample_digest)
 
     def graph(self) -> "Graph":
-        if self._graph is None:
+        if (graph := self._graph) is None:
             from qconv.frontend import lower
 
             source, inputs = self._source(), []
@@ -51,8 +53,16 @@ class Variant:
                 declared = source.tensors[name]
                 self._limits.check_tensor(name, shape, declared.dtype.itemsize)
                 inputs.append(Tensor(name, shape, declared.dtype, declared.quantization, self._values.get(name)))
-            self._graph = lower(source, self._profile, inputs, self._limits)
-        return self._graph
+            graph = self._graph = lower(source, self._profile, inputs, self._limits)
+        return graph
+
+    def forget_graph(self) -> None:
+        self._graph = None
+
+    @property
+    def nbytes(self) -> int:
+        """Roughly, and without the graph."""
+        return _BYTES_PER_VARIANT + 2 * sum(x.nbytes for x in self._values.values())
 
     def lowered(self, by_sample: bool, traced: bool) -> tuple["Graph", tuple[str, ...]]:
         """The whole graph or that of one sample, and the tensors that are wanted of it."""

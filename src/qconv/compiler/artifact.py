@@ -13,7 +13,7 @@ from qconv.graph.tensor import Shape
 if TYPE_CHECKING:
     from qconv.graph.lowered import Graph
 
-ARENA, SCRATCH, REFUSAL, FAULT, CONSTANTS, FIRST_PORT = range(6)
+ARENA, SCRATCH, REFUSAL, FAULT, WEIGHTS, CONSTANTS, FIRST_PORT = range(7)
 """Slots: the blocks of memory that operands point into. The inputs and then the outputs come last."""
 
 
@@ -87,12 +87,27 @@ class CompiledStep(NamedTuple):
     tickets: int
     """How many shares the threads of one sample make of the tasks."""
     kernel: str
+    tile_shape: list[int]
     nodes: list[str]
 
 
+class Sizes(NamedTuple):
+    """What the compiler knows of a model's other input sizes."""
+
+    are_open: bool = False
+    """Whether more are expected. Kernels then take their sizes at run time."""
+    earlier: Sequence[CompiledStep] = ()
+    """The steps for another size. Their choices are kept where that costs little, so that their code serves again."""
+
+
+FIXED_SIZES = Sizes()
+
+
 class Artifact(NamedTuple):
+    weights: Array
+    """What is packed for the steps that have weights, as bytes. Other input sizes mostly have the same."""
     constants: Array
-    """Every packed weight and table, as bytes."""
+    """All other constants and tables."""
     objects: tuple[bytes, ...]
     """The object code of each routine. The driver is last."""
     inputs: tuple[Port, ...]
@@ -118,14 +133,14 @@ class Artifact(NamedTuple):
     """Whether any step may set `REFUSAL`, for bad data, or `FAULT`, in a checked build."""
 
     def to_parts(self) -> list[bytes | memoryview]:
-        return [self.constants.data, json.dumps(self[2:], default=_plain).encode(), *self.objects]
+        return [self.weights.data, self.constants.data, json.dumps(self[3:], default=_plain).encode(), *self.objects]
 
     @classmethod
     def from_parts(cls, parts: Sequence[Array]) -> "Artifact":
-        constants, record, *objects = parts
+        weights, constants, record, *objects = parts
         inputs, outputs, steps, *rest = json.loads(record.tobytes())
         code, table = tuple(code.tobytes() for code in objects), tuple(CompiledStep(*step) for step in steps)
-        return cls(constants, code, _ports(inputs), _ports(outputs), table, *rest)
+        return cls(weights, constants, code, _ports(inputs), _ports(outputs), table, *rest)
 
 
 def _plain(value: DType | np.generic) -> object:

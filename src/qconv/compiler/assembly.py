@@ -4,12 +4,27 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from qconv import memory
 from qconv.arithmetic.types import Array
 from qconv.compiler import routines
-from qconv.compiler.artifact import ARENA, CONSTANTS, FAULT, FIRST_PORT, REFUSAL, SCRATCH, Artifact, CompiledStep, ports
+from qconv.compiler.artifact import (
+    ARENA,
+    CONSTANTS,
+    FAULT,
+    FIRST_PORT,
+    FIXED_SIZES,
+    REFUSAL,
+    SCRATCH,
+    WEIGHTS,
+    Artifact,
+    CompiledStep,
+    Sizes,
+    ports,
+)
 from qconv.compiler.driver import Driver
+from qconv.compiler.open_sizes import OpenRoutine, with_open_sizes
 from qconv.compiler.plan import Plan
 from qconv.compiler.planner import make_plan
 from qconv.graph.limits import Limits
@@ -22,21 +37,26 @@ from qconv.kernels.views import View
 _WORK_WORTH_WAKING = 400_000
 
 
-def plan_for(graph: Graph, wanted: Sequence[str], target: Target, threads: int) -> tuple[Plan, int]:
+def plan_for(
+    graph: Graph, wanted: Sequence[str], target: Target, threads: int, earlier: Sequence[CompiledStep] = ()
+) -> tuple[Plan, int]:
     """The plan, and the threads that one sample is worth."""
-    plan = make_plan(graph, wanted, target.isa, threads)
+    plan = make_plan(graph, wanted, target.isa, threads, earlier)
     if threads > 1 and plan.work < _WORK_WORTH_WAKING:
-        return make_plan(graph, wanted, target.isa, 1), 1
+        return make_plan(graph, wanted, target.isa, 1, earlier), 1
     return plan, threads
 
 
-def compile_graph(graph: Graph, wanted: Sequence[str], target: Target, threads: int, limits: Limits) -> Artifact:
-    plan, sample_threads = plan_for(graph, wanted, target, threads)
+def compile_graph(
+    graph: Graph, wanted: Sequence[str], target: Target, threads: int, limits: Limits, sizes: Sizes = FIXED_SIZES
+) -> Artifact:
+    plan, sample_threads = plan_for(graph, wanted, target, threads, sizes.earlier)
     limits.check("arena_bytes", plan.arena_bytes + sample_threads * plan.scratch_bytes, "bytes of working memory")
-    assembly, machine = Assembly(plan, target, sample_threads), routines.host_machine(target)
+    assembly, machine = Assembly(plan, target, sample_threads, sizes.are_open), routines.host_machine(target)
     objects = routines.compile_routines(assembly.routines(), machine, threads)
     return Artifact(
-        constants=assembly.constants,
+        weights=assembly.blocks[WEIGHTS].content,
+        constants=assembly.blocks[CONSTANTS].content,
         objects=tuple(objects.values()),
         inputs=ports(graph, graph.inputs),
         outputs=ports(graph, wanted),
@@ -55,25 +75,46 @@ def compile_graph(graph: Graph, wanted: Sequence[str], target: Target, threads: 
     )
 
 
+class _Block:
+    """Constants, one after another and each aligned."""
+
+    def __init__(self, expected_bytes: int) -> None:
+        # With room for scales and padding, so that the block seldom has to be copied into a larger one.
+        self._memory, self._used = memory.allocate_constants(expected_bytes + expected_bytes // 4), 0
+
+    @property
+    def content(self) -> Array:
+        return self._memory[: self._used]
+
+    def keep(self, *arrays: Array) -> int:
+        """Copy arrays in, and give the offset of the first."""
+        start = self._used
+        if (end := start + sum(memory.aligned(array.nbytes) for array in arrays)) > len(self._memory):
+            # Pages that stay untouched cost nothing.
+            kept, self._memory = self.content, memory.allocate_constants(max(end, 4 * start))
+            self._memory[:start] = kept
+        for array in arrays:
+            np.ndarray(array.shape, array.dtype, self._memory, self._used)[...] = array
+            gap, self._used = self._used + array.nbytes, self._used + memory.aligned(array.nbytes)
+            self._memory[gap : self._used] = 0  # the block goes to disk, so it must not hold what was in memory before
+        return start
+
+
 class Assembly:
     """A plan's step table and its packed constants, which `routines` fills in."""
 
-    def __init__(self, plan: Plan, target: Target, threads: int) -> None:
-        self._plan, self._target, self._threads = plan, target, threads
-        weight_bytes = sum(step.request.unpacked_bytes for step in plan.steps)
-        # With room for scales and padding, so that the block seldom has to be copied into a larger one.
-        self._block, self._used = memory.allocate_constants(weight_bytes + weight_bytes // 4), 0
-        self._constant_offsets = {
-            index: self._keep([buffer.data]) for index, buffer in enumerate(plan.buffers) if buffer.data is not None
+    def __init__(self, plan: Plan, target: Target, threads: int, open_sizes: bool = False) -> None:
+        self._plan, self._target, self._threads, self._open_sizes = plan, target, threads, open_sizes
+        data = {index: buffer.data for index, buffer in enumerate(plan.buffers) if buffer.data is not None}
+        self.blocks = {
+            WEIGHTS: _Block(sum(step.request.unpacked_bytes for step in plan.steps)),
+            CONSTANTS: _Block(sum(array.nbytes for array in data.values())),
         }
-        self._places: dict[Routine, int] = {}
+        self._constant_offsets = {index: self.blocks[CONSTANTS].keep(array) for index, array in data.items()}
+        self._places: dict[Routine | OpenRoutine, int] = {}
         self.steps: list[CompiledStep] = []
 
-    @property
-    def constants(self) -> Array:
-        return self._block[: self._used]
-
-    def routines(self) -> Iterator[Routine]:
+    def routines(self) -> Iterator[Routine | OpenRoutine]:
         """Packs each step, and gives each distinct routine as soon as it is known. The driver is last."""
         for step in self._plan.steps:
             known = len(self._places)
@@ -91,16 +132,25 @@ class Assembly:
         buffers["scratch"] = (SCRATCH, 0, 0, step.scratch_bytes)
         if step.request.may_refuse:
             buffers["refusal"] = (REFUSAL, 0, 0, 8)
-        operands = [(CONSTANTS, self._keep(list(constants.values()))), *(buffer[:2] for buffer in buffers.values())]
+        buffers |= {name: self._table(entries) for name, entries in step.kernel.tables(step.request).items()}
+        routine: Routine | OpenRoutine
+        routine = Routine(
+            step.kernel, self._target, (*buffers, *["sizes"] * self._open_sizes), place(constants, checked)
+        )
+        if self._open_sizes:
+            routine, sizes = with_open_sizes(routine)
+            buffers["sizes"] = self._table(sizes)
+        home = WEIGHTS if step.request.unpacked_bytes else CONSTANTS
+        operands = [(home, self.blocks[home].keep(*constants.values())), *(buffer[:2] for buffer in buffers.values())]
         if checked:
             operands += [*((slot, bound) for slot, _, *bounds in buffers.values() for bound in bounds), (FAULT, 0)]
-        routine = Routine(step.kernel, self._target, tuple(buffers), place(constants, checked))
         return CompiledStep(
             routine=self._places.setdefault(routine, len(self._places)),
             operands=[number for operand in operands for number in operand],
             tasks=step.tasks,
             tickets=min(step.tasks, task_count(step.work, self._threads, per_thread=4)),
             kernel=step.kernel.describe(),
+            tile_shape=list(step.kernel.tile_shape),
             nodes=list(step.nodes),
         )
 
@@ -115,15 +165,6 @@ class Assembly:
         low, high = view.byte_range
         return slot, start + view.offset * view.dtype.itemsize, start + low, start + high
 
-    def _keep(self, arrays: list[Array]) -> int:
-        """Copy arrays one after another, each aligned, and give the offset of the first."""
-        start = self._used
-        if (end := start + sum(memory.aligned(array.nbytes) for array in arrays)) > len(self._block):
-            # Pages that stay untouched cost nothing.
-            kept, self._block = self._block[:start], memory.allocate_constants(max(end, 4 * start))
-            self._block[:start] = kept
-        for array in arrays:
-            np.ndarray(array.shape, array.dtype, self._block, self._used)[...] = array
-            gap, self._used = self._used + array.nbytes, self._used + memory.aligned(array.nbytes)
-            self._block[gap : self._used] = 0  # the block goes to disk, so it must not hold what was in memory before
-        return start
+    def _table(self, entries: ArrayLike) -> tuple[int, int, int, int]:
+        start = self.blocks[CONSTANTS].keep(table := np.asarray(entries, np.int64))
+        return CONSTANTS, start, start, start + table.nbytes

@@ -8,6 +8,7 @@ from itertools import chain
 from qconv.cache import KERNELS
 from qconv.codegen import llvm
 from qconv.codegen.isa import best_isa
+from qconv.compiler.open_sizes import OpenRoutine
 from qconv.digest import digest
 from qconv.kernels.base import Routine, Target
 
@@ -24,14 +25,16 @@ class _Object:
 
 
 @lru_cache(maxsize=512)
-def _object_of(routine: Routine, machine: llvm.Machine) -> _Object:
+def _object_of(routine: Routine | OpenRoutine, machine: llvm.Machine) -> _Object:
     # Naming a routine by its record, rather than by its text, lets a hit skip the writing.
     symbol = "qconv_" + digest(repr((routine, machine)))[:40]
     parts = KERNELS.get(symbol)
     return _Object(symbol, parts[0].tobytes() if parts else b"")
 
 
-def compile_routines(routines: Iterable[Routine], machine: llvm.Machine, threads: int) -> dict[str, bytes]:
+def compile_routines(
+    routines: Iterable[Routine | OpenRoutine], machine: llvm.Machine, threads: int
+) -> dict[str, bytes]:
     """The symbol and the object code of each distinct routine, in order. Compiling starts while they still arrive."""
     objects, missing = list[_Object](), list[_Object]()
 

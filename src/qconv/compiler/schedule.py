@@ -1,10 +1,11 @@
 """The steps so far, and the choice of a kernel for each: the families make offers, and the cheapest wins."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from qconv.arithmetic.expr import variable
 from qconv.codegen.isa import Isa
+from qconv.compiler.artifact import CompiledStep
 from qconv.compiler.storage import Storage
 from qconv.graph.lowered import Graph
 from qconv.kernels.convolution import Convolution
@@ -35,6 +36,8 @@ FAMILIES: dict[type[Request], tuple[type[KernelFamily], ...]] = {
 # Transformed inputs take room, which must stay in proportion to the graph's largest tensor.
 _SCRATCH_PER_TENSOR_BYTE = 6
 _FREE_SCRATCH_BYTES = 2**17
+_WORTH_NEW_CODE = 1.3
+_NEGLIGIBLE_COST = 20_000
 
 Suits = Callable[[View], bool]
 
@@ -43,8 +46,12 @@ def has_pixels(view: View) -> bool:
     return view.is_contiguous_along(-1)
 
 
+def _choice(step: Step) -> tuple[str, tuple[int, ...]]:
+    return step.kernel.describe(), step.kernel.tile_shape
+
+
 class Schedule:
-    def __init__(self, graph: Graph, storage: Storage, isa: Isa, threads: int) -> None:
+    def __init__(self, graph: Graph, storage: Storage, isa: Isa, threads: int, earlier: Sequence[CompiledStep]) -> None:
         self.tensors, self.storage, self.steps = graph.tensors, storage, list[Step]()
         self.covered: tuple[str, ...] = ()
         """The nodes that new steps are put down to."""
@@ -52,10 +59,21 @@ class Schedule:
         self.resources = Resources(isa, threads, max(_SCRATCH_PER_TENSOR_BYTE * largest, _FREE_SCRATCH_BYTES))
         self.copies: dict[View, View] = {}
         """Transposed copies, which several reductions may share."""
+        self._earlier: dict[tuple[str, ...], dict[tuple[str, tuple[int, ...]], None]] = {}
+        for step in earlier:
+            self._earlier.setdefault(tuple(step.nodes), {})[step.kernel, tuple(step.tile_shape)] = None
 
     def add(self, request: Request) -> None:
-        offers = [step for family in FAMILIES[type(request)] for step in family.offers(request, self.resources)]
-        self.steps.append(replace(min(offers, key=self._cost), nodes=self.covered))
+        best, earlier = min(self._offers(request, ()), key=self._cost), self._earlier.get(self.covered, {})
+        if _choice(best) not in earlier:
+            known = (step for _, tile in earlier for step in self._offers(request, tile) if _choice(step) in earlier)
+            limit = _WORTH_NEW_CODE * self._cost(best) + _NEGLIGIBLE_COST
+            best = next((step for step in known if self._cost(step) <= limit), best)
+        self.steps.append(replace(best, nodes=self.covered))
+
+    def _offers(self, request: Request, tile: tuple[int, ...]) -> list[Step]:
+        resources = self.resources._replace(tile=tile)
+        return [step for family in FAMILIES[type(request)] for step in family.offers(request, resources)]
 
     def _cost(self, step: Step) -> float:
         return elapsed(step.work, step.tasks, self.resources.threads)

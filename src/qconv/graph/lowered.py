@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 from qconv.arithmetic.profile import Fidelity
 from qconv.graph.ops.base import Op
+from qconv.graph.ops.conv import Conv
 from qconv.graph.tensor import Tensor
+
+_BYTES_PER_TENSOR = 2**11
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,11 @@ class Graph:
 
     def last_readers(self) -> dict[str, Node]:
         return {name: node for node in self.nodes for name in node.inputs}
+
+    def constant_bytes(self) -> int:
+        """Roughly what the graph itself takes."""
+        weights = sum(node.op.weights.nbytes for node in self.nodes if isinstance(node.op, Conv))
+        return weights + sum(_BYTES_PER_TENSOR + x.nbytes * (x.data is not None) for x in self.tensors.values())
 
     def live_bytes(self) -> int:
         """The most that computed tensors take at once when the nodes run in order."""

@@ -4,15 +4,15 @@ The copy has the padding filled in and the type that the dot product wants. So e
 and a kernel may read past the values it needs.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from qconv.arithmetic.types import Array
-from qconv.codegen.vector import I8, U8, Element, Index, Pointer, Value, minimum
+from qconv.codegen.vector import I8, U8, Element, Index, Pointer, Value, maximum, minimum
 from qconv.graph.window import Window
-from qconv.kernels.base import Emitter, ceil_div, cover, dot_product
+from qconv.kernels.base import Emitter, Resize, always_divides, ceil_div, cover, dot_product, resized_axes
 
 _ALIASING_BYTES = 2048
 _SLACK = 64
@@ -32,6 +32,21 @@ class Image(NamedTuple):
     def at(self, pointer: Pointer, *coordinates: Index) -> Pointer:
         return pointer + dot_product(coordinates, self.strides[: len(coordinates)])
 
+    def resized(self, resize: Resize) -> "Image":
+        """The stride from one pixel to the next follows the channels, and so stays."""
+        innermost = max((axis for axis, size in enumerate(self.size, 1) if size > 1), default=0)
+        strides = resized_axes(self.strides[:innermost], resize) + self.strides[innermost:]
+        return self._replace(size=resized_axes(self.size, resize), strides=strides)
+
+
+NamedImages: TypeAlias = tuple[tuple[str, Image], ...]
+Tap: TypeAlias = tuple[int, ...]
+"""Its plane, its row and its element within that row of the copy, from the window's first."""
+
+
+def resized_images(images: NamedImages, resize: Resize) -> NamedImages:
+    return tuple((name, image.resized(resize)) for name, image in images)
+
 
 @dataclass(frozen=True)
 class Band:
@@ -45,6 +60,10 @@ class Band:
     """Whether int8 becomes uint8, or the reverse, by moving every value 128."""
     zero_point_is_buffer: bool = False
 
+    def resized(self, resize: Resize) -> Self:
+        output_size = resized_axes(self.output_size, resize)
+        return replace(self, source=self.source.resized(resize), output_size=output_size, rows=resize(self.rows))
+
     @property
     def count(self) -> int:
         return ceil_div(self.output_size[1], self.rows)
@@ -57,7 +76,7 @@ class Band:
     def row_stride(self) -> int:
         elements = self.width * self.source.channels
         # Rows a multiple of 2 KB apart would compete for the same cache sets.
-        return elements + (64 if elements * self.element.bytes % _ALIASING_BYTES == 0 else 0)
+        return elements + 64 * (1 - minimum(elements * self.element.bytes % _ALIASING_BYTES, 1))
 
     @property
     def plane_stride(self) -> int:
@@ -73,16 +92,21 @@ class Band:
         """With room to read a pixel and a vector past the end, where the weights are zero."""
         return (self.window.kernel[0] * self.plane_stride + self.source.channels + _SLACK) * self.element.bytes
 
+    def taps(self) -> Array:
+        """Each `Tap` as a row, in the kernel's order."""
+        steps = (1, self.window.dilations[1], self.window.dilations[2] * self.source.channels)
+        return np.indices(self.window.kernel).reshape(3, -1).T * steps
+
     def tap_offsets(self) -> Array:
-        """Each tap's place in the copy, relative to the window's first, in the kernel's shape."""
-        dilations = self.window.dilations
-        steps = (self.plane_stride, dilations[1] * self.row_stride, dilations[2] * self.source.channels)
-        return np.tensordot(steps, np.indices(self.window.kernel), 1)
+        return self.taps() @ (self.plane_stride, self.row_stride, 1)
+
+    def at_tap(self, window: Pointer, tap: Tap) -> Pointer:
+        return window + (tap[0] * self.plane_stride + tap[1] * self.row_stride) + tap[2]
 
     def rows_of(self, band: Index) -> tuple[Index, Index]:
         """A band's first output row and its number of rows."""
         height, first = self.output_size[1], band * self.rows
-        return first, self.rows if height % self.rows == 0 else minimum(height - first, self.rows)
+        return first, self.rows if always_divides(self.rows, height) else minimum(height - first, self.rows)
 
     def stage(self, k: Emitter, sample: Index, plane: Index, first_row: Index, rows: Index) -> Pointer:
         """Copy the input of these output rows to the start of the scratch buffer."""
@@ -114,7 +138,7 @@ class Band:
     def _copy_row(self, k: Emitter, row: Pointer, target: Pointer, padding: Value) -> None:
         channels, pixel_stride, before = self.source.channels, self.source.strides[3], self.window.before[2]
         left = min(max(before, 0), self.width)
-        pixels = max(min(self.source.size[2] + before, self.width) - left, 0)
+        pixels = maximum(minimum(self.source.size[2] + before, self.width) - left, 0)
         self._fill(k, target, left, padding)
         self._fill(k, target + (left + pixels) * channels, self.width - left - pixels, padding)
         row, target = row + (left - before) * pixel_stride, target + left * channels
@@ -128,10 +152,11 @@ class Band:
             (target + at).store(self._converted((source + at).load(lanes)))
 
     def _fill(self, k: Emitter, target: Pointer, pixels: int, padding: Value) -> None:
-        if length := pixels * self.source.channels:
-            lanes = _piece(k, self.element, length)
-            for at in cover(k.f, length, lanes):
-                (target + at).store(padding.splat(lanes))
+        channels = self.source.channels
+        runs, length = (min(pixels, 1), pixels * channels) if isinstance(pixels, int) else (pixels, channels)
+        for run in k.f.range(0, runs):
+            for at in cover(k.f, length, lanes := _piece(k, self.element, length)):
+                (target + (run * length + at)).store(padding.splat(lanes))
 
     def _converted(self, values: Value) -> Value:
         if self.flips_sign:
@@ -159,6 +184,8 @@ def _within(coordinate: Value, size: int) -> Value:
 
 
 def _piece(k: Emitter, element: Element, length: int) -> int:
-    """The elements to move at once: all of a short run, or else four vectors."""
+    """The elements to move at once: all of a short run, or else four vectors. A `Size` has few choices."""
     most = 4 * k.isa.vector_bytes // element.bytes
-    return length if length <= 2 * most else most
+    if isinstance(length, int):
+        return length if length <= 2 * most else most
+    return next(lanes for lanes in (most, most // 4, 4, 1) if length >= lanes)

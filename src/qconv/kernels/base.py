@@ -1,9 +1,9 @@
 """What a kernel is, and how it reaches its buffers and constants."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,6 +15,7 @@ from qconv.memory import ALIGNMENT as ALIGNMENT
 from qconv.memory import aligned as aligned
 
 Constants: TypeAlias = dict[str, Array]
+Resize: TypeAlias = Callable[[int], int]
 
 
 class Kernel(ABC):
@@ -26,6 +27,24 @@ class Kernel(ABC):
 
     @abstractmethod
     def describe(self) -> str: ...
+
+    def resized(self, resize: Resize) -> Self:
+        """With each number that follows the input's size replaced. `emit` must work with a `Size` in its place."""
+        return self
+
+
+def resized_axes(numbers: Sequence[int], resize: Resize) -> tuple[int, ...]:
+    """Of a shape or strides. Axes of one and unit strides stay as they are, since they decide the code."""
+    return tuple(resize(number) if abs(number) > 1 else number for number in numbers)
+
+
+def always_divides(divisor: Index, number: Index) -> bool:
+    """Whether that holds for every input size that the code may serve. Unlike `%`, it makes no condition."""
+    return isinstance(divisor, int) and (divisor == 1 or (isinstance(number, int) and number % divisor == 0))
+
+
+def always_one(number: Index) -> bool:
+    return isinstance(number, int) and number == 1
 
 
 @dataclass(frozen=True)
@@ -126,7 +145,7 @@ class Emitter:
 def unravel(index: Index, counts: Sequence[int]) -> list[Index]:
     coordinates: list[Index] = []
     for count in reversed(counts):
-        coordinates.append(index % count if count > 1 else 0)
+        coordinates.append(0 if always_one(count) else index % count)
         index = index // count
     return [index, *reversed(coordinates)]
 
@@ -140,9 +159,8 @@ def dot_product(coordinates: Sequence[Index], strides: Sequence[int]) -> Index:
 
 def cover(f: Function, count: Index, width: int, carry: list[Any] | None = None) -> Iterator[Index]:
     """The starts of pieces of `width` that cover `count`, which is at least that. The last may overlap another."""
-    exact = isinstance(count, int) and count % width == 0
     for start in f.range(0, count, width, carry):
-        yield start if exact else minimum(start, count - width)
+        yield start if always_divides(width, count) else minimum(start, count - width)
 
 
 def cover_starts(count: int, width: int) -> Array:

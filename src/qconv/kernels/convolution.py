@@ -13,7 +13,7 @@ from qconv.arithmetic.types import INT8, INT32, INT64, Array, type_range
 from qconv.codegen.isa import Isa
 from qconv.codegen.vector import Element, Index
 from qconv.graph.ops.conv import Conv
-from qconv.kernels.band import Band, Image
+from qconv.kernels.band import Band, Image, NamedImages
 from qconv.kernels.base import Constants, Emitter, ceil_div
 from qconv.kernels.epilogue import Epilogue, Locate
 from qconv.kernels.family import Request
@@ -49,7 +49,7 @@ class Convolution(Request):
         return image_of(self.images[name])
 
     @property
-    def outer_images(self) -> tuple[tuple[str, Image], ...]:
+    def outer_images(self) -> NamedImages:
         """The output, and then the operands, which have its shape."""
         return tuple((name, self.image(name)) for name in self.images if name != "input")
 
@@ -151,9 +151,7 @@ def finishing(sums: Expr, requantizer: Requantizer | None, largest_sums: ArrayLi
     return Recipe(whole, Simplifier(sums if requantizer else None, largest_sums))
 
 
-def along_row(
-    k: Emitter, images: tuple[tuple[str, Image], ...], corner: tuple[Index, ...], axis: int
-) -> Callable[[Index], Locate]:
+def along_row(k: Emitter, images: NamedImages, corner: tuple[Index, ...], axis: int) -> Callable[[Index], Locate]:
     """For a tile that runs from `corner` along one of the images' strides: where its pixels are, given a channel."""
     starts = {name: (image.at(k.buffer(name, image.element), *corner), image) for name, image in images}
 

@@ -4,16 +4,16 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from qconv.arithmetic.types import Array
 from qconv.codegen.isa import Isa
 from qconv.codegen.isa.dot import Dot
-from qconv.codegen.vector import I8, U8, Element, Index, Pointer, Value, concat, minimum
-from qconv.kernels.band import Band, Image
-from qconv.kernels.base import Constants, Emitter, ceil_div, cover
+from qconv.codegen.vector import I8, I64, U8, Element, Index, Pointer, Value, concat, minimum
+from qconv.kernels.band import Band, Image, NamedImages, resized_images
+from qconv.kernels.base import Constants, Emitter, Resize, ceil_div, cover, resized_axes
 from qconv.kernels.convolution import Convolution
 from qconv.kernels.epilogue import Epilogue, Locate, Stripe
 from qconv.kernels.family import KernelFamily, Resources, Step
@@ -26,7 +26,7 @@ _DEEPEST_CLIPPING_DOT = 4  # a gathered reduction reads this many places at a ti
 @dataclass(frozen=True)
 class Dense(KernelFamily):
     band: Band
-    images: tuple[tuple[str, Image], ...]
+    images: NamedImages
     """The output, and then the epilogue's operands."""
     groups: int
     passes: tuple[DotKind, ...]
@@ -61,9 +61,10 @@ class Dense(KernelFamily):
             workload = replace(
                 workload_of(request, isa, row, dot, groups, steps), weight_bytes=op.weights.size * stored.bytes
             )
-            if tiling := best_tiling(workload, resources.threads):
+            if tiling := best_tiling(workload, resources):
                 break
-        assert tiling
+        else:
+            return
         band = request.band(tiling.rows, dot.input, flips_sign)
         runs, run_length = reduction_runs(request, band, groups)
         blocks = groups * ceil_div(workload.group_vectors, tiling.vectors)
@@ -95,7 +96,21 @@ class Dense(KernelFamily):
             rows = rows if per_group % width == 0 else rows[lanes]
             packed.append(self.tile.pack(isa, dot, rows.reshape(-1, width, *rows.shape[1:]).swapaxes(1, 2)))
         weights = packed[0] if len(packed) == 1 else np.stack(packed, axis=1)
-        return request.constants(isa, self.band, lanes) | self.tables() | {"weights": weights}
+        return request.constants(isa, self.band, lanes) | {"weights": weights}
+
+    def resized(self, resize: Resize) -> Self:
+        return replace(
+            self,
+            band=self.band.resized(resize),
+            images=resized_images(self.images, resize),
+            runs=resized_axes(self.runs, resize),
+            tile=self.tile.resized(resize),
+            blocks_per_task=resize(self.blocks_per_task),
+        )
+
+    @property
+    def tile_shape(self) -> tuple[int, ...]:
+        return self.tile.pixels, self.tile.vectors, self.crosses_rows
 
     @property
     def output(self) -> Image:
@@ -176,7 +191,7 @@ class Dense(KernelFamily):
         self, k: Emitter, dot: Dot, state: list[Any], inputs: list[Pointer], weights: Pointer, block: Index
     ) -> None:
         """Add all of a block's products to the tile in `state`."""
-        size, runs = self.tile.step_size(k.isa, dot), k.constant("runs")
+        size, runs = self.tile.step_size(k.isa, dot), k.buffer("runs", I64)
         if not self.run_length:
             for step in k.f.range(0, _steps(self.runs, self.run_length, dot), 1, state):
                 places = [(runs + step * dot.depth + at).load() for at in range(dot.depth)]
@@ -192,7 +207,7 @@ class Dense(KernelFamily):
             self.tile.run(k, dot, state, [pixel + start for pixel in inputs], weights + run * (steps * size), steps)
 
     def run_start(self, k: Emitter, run: Index) -> Index:
-        return self.runs[run] if isinstance(run, int) else (k.constant("runs") + run).load()
+        return self.runs[run] if isinstance(run, int) else (k.buffer("runs", I64) + run).load()
 
     def _tiles(self, k: Emitter, starts: dict[str, Pointer], rows: Index, carry: list[Any]) -> Iterator[Locate]:
         """A loop over the tiles of a band, which gives the way to find each one's pixels."""
@@ -200,7 +215,7 @@ class Dense(KernelFamily):
 
         def locate(row: Index, first: Index, name: str, pixel: Index) -> Pointer:
             if (step := self._even_step(name)) is None:
-                return starts[name] + (k.constant(f"{name}_pixels") + first + pixel).load()
+                return starts[name] + (k.buffer(f"{name}_pixels", I64) + first + pixel).load()
             return starts[name] + (row * steps[name][0] + first * step) + pixel * step
 
         for row in [0] if self.crosses_rows else k.f.range(0, rows, 1, carry):
@@ -220,11 +235,11 @@ class Dense(KernelFamily):
         (row, column), width = self._pixel_steps[name], self.output.size[2]
         if not self.crosses_rows:
             return column
-        return row if width == 1 else column if row == width * column or self.band.rows == 1 else None
+        return row if width == 1 else column if row == width * column else None
 
-    def tables(self) -> Constants:
-        grid = np.indices((self.band.rows, self.output.size[2])).reshape(2, -1)
+    def tables(self, request: Convolution) -> Constants:
         uneven = {name: steps for name, steps in self._pixel_steps.items() if self._even_step(name) is None}
+        grid = np.indices((self.band.rows, self.output.size[2]) if uneven else (0, 0)).reshape(2, -1)
         runs = np.pad(np.array(self.runs, np.int64), (0, _DEEPEST_CLIPPING_DOT))
         return {"runs": runs} | {f"{name}_pixels": np.dot(steps, grid) for name, steps in uneven.items()}
 
@@ -251,7 +266,7 @@ def tile_for(tiling: Tiling, stored: Element, pixels: int, dot: Dot, isa: Isa, w
 
 
 def _pass_choices(conv: Convolution, isa: Isa) -> list[tuple[DotKind, ...]]:
-    """From the fastest. The last can always be tiled."""
+    """From the fastest. The last can be tiled whatever the layer."""
     op, element = conv.op, conv.image("input").element
     if op.wide:
         return [("long",)]

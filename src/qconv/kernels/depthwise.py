@@ -7,7 +7,8 @@ columns, and the epilogue's packing undoes the order that interleaving leaves th
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -16,13 +17,14 @@ from qconv.codegen.isa import Isa
 from qconv.codegen.isa.dot import Dot
 from qconv.codegen.isa.generic import interleave, packed_order
 from qconv.codegen.vector import I16, U8, Index, Pointer, Value, minimum
-from qconv.kernels.band import Band, Image
-from qconv.kernels.base import Constants, Emitter, ceil_div, cover, cover_starts
+from qconv.kernels.band import Band, Image, NamedImages, Tap, resized_images
+from qconv.kernels.base import Constants, Emitter, Resize, ceil_div, cover, cover_starts
 from qconv.kernels.convolution import Convolution, along_row
 from qconv.kernels.epilogue import Epilogue, Stripe
 from qconv.kernels.family import KernelFamily, Resources, Step
 from qconv.kernels.narrowing import GROUP
 from qconv.kernels.tile import DotKind, dot_of
+from qconv.kernels.tiling import pixels_along
 
 _MOST_DOTS = 200
 _NO_TAP = -1
@@ -33,11 +35,11 @@ _FOLDED_COST = 1.3  # pixels seen as one share no columns
 @dataclass(frozen=True)
 class Depthwise(KernelFamily):
     band: Band
-    images: tuple[tuple[str, Image], ...]
+    images: NamedImages
     """The output and the operands. To fill the vectors, they may show several pixels of a row as one."""
     dot: DotKind
-    tap_groups: tuple[tuple[int, ...], ...]
-    """The taps that share a lane, as offsets into the band. A group is filled up with taps of zero weight."""
+    tap_groups: tuple[tuple[Tap, ...], ...]
+    """The taps that share a lane. A group is filled up with taps of zero weight."""
     tile_pixels: int
     tile_vectors: int
     epilogue: Epilogue
@@ -87,14 +89,14 @@ class Depthwise(KernelFamily):
         most = min(8, length, max(_MOST_DOTS // (len(groups) * vectors), 1))
         if pixels_under_window * vectors > isa.registers - 4:
             most = min(most, (isa.registers - 2) // vectors)
-        pixels = min(range(1, most + 1), key=lambda count: ceil_div(length, count) * (count + 0.7))
+        pixels = pixels_along(length, most, resources)
 
         # Where a group is filled up with the next column's tap, the next pixel may need the same group.
-        offsets = band.tap_offsets().ravel()
-        places = np.where(groups == _NO_TAP, offsets[groups[:, :1]], offsets[groups])
+        taps = band.taps()[np.where(groups == _NO_TAP, groups[:, :1], groups)]
         if dot.depth == 2 and window.dilations[axis] == 1 and axis == 2:
-            places[:, 1] += (groups[:, 1] == _NO_TAP) * source.channels
-        kernel = cls(band, images, kind, tuple(map(tuple, places.tolist())), pixels, vectors, request.epilogue)
+            taps[:, 1, 2] += (groups[:, 1] == _NO_TAP) * source.channels
+        tap_groups = tuple(tuple(map(tuple, group)) for group in taps.tolist())
+        kernel = cls(band, images, kind, tap_groups, pixels, vectors, request.epilogue)
         yield Step(kernel, request, request.samples * output.size[0] * band.count, work, band.nbytes)
 
     def pack(self, request: Convolution, isa: Isa) -> Constants:
@@ -107,6 +109,13 @@ class Depthwise(KernelFamily):
         groups = _tap_groups(op.window.kernel, 1 if self.band.output_size[2] == 1 else 2, dot.depth)
         weights = taps[lanes][..., groups].swapaxes(1, 2).astype(dot.weight.dtype_name, order="C")
         return request.constants(isa, self.band, lanes.ravel()) | {"weights": weights}
+
+    def resized(self, resize: Resize) -> Self:
+        return replace(self, band=self.band.resized(resize), images=resized_images(self.images, resize))
+
+    @property
+    def tile_shape(self) -> tuple[int, ...]:
+        return (self.tile_pixels,)
 
     @property
     def output(self) -> Image:
@@ -122,7 +131,8 @@ class Depthwise(KernelFamily):
         axis = 0 if band.output_size[2] == 1 else 1
         lines, length = (rows, self.output.size[2]) if axis else (1, rows)
         width, channels = self.tile_vectors * k.isa.lanes, self.output.channels
-        input_step = band.output_steps[axis] * channels // band.source.channels
+        down, across = (0, band.window.strides[2] * channels) if axis else (band.window.strides[1], 0)
+        input_step = down * band.row_stride + across
         for line in f.range(0, lines):
             for first in cover(f, length, self.tile_pixels):
                 inputs = staged + (line * band.output_steps[0] + first * input_step)
@@ -133,24 +143,32 @@ class Depthwise(KernelFamily):
                     order = packed_order(self.tile_vectors, k.isa.lanes)
                     stripe = Stripe(position, min(width, channels), self.tile_vectors, order)
                     with self.epilogue.storing(k, stripe, locate(channel), self.tile_pixels) as put:
-                        self._tile(k, inputs + channel, input_step, position, put)
+                        self._tile(k, inputs + channel, down, across, position, put)
 
     def _tile(
-        self, k: Emitter, inputs: Pointer, input_step: int, position: Index, put: Callable[[int, list[Value]], None]
+        self,
+        k: Emitter,
+        inputs: Pointer,
+        down: int,
+        across: int,
+        position: Index,
+        put: Callable[[int, list[Value]], None],
     ) -> None:
+        """From one pixel to the next, the window moves `down` rows and `across` elements."""
         dot, vectors, width = dot_of(k.isa, self.dot), self.tile_vectors, self.tile_vectors * k.isa.lanes
         weights, size = k.constant("weights") + position * (len(self.tap_groups) * dot.depth), dot.depth * k.isa.lanes
-        readers: dict[tuple[int, ...], list[tuple[int, int]]] = defaultdict(list)
+        readers: dict[tuple[Tap, ...], list[tuple[int, int]]] = defaultdict(list)
         for pixel in range(self.tile_pixels):
             for group, taps in enumerate(self.tap_groups):
-                readers[tuple(tap + pixel * input_step for tap in taps)].append((pixel, group))
+                readers[tuple((z, y + pixel * down, x + pixel * across) for z, y, x in taps)].append((pixel, group))
+        lines = {line: self.band.at_tap(inputs, (*line, 0)) for line in sorted({t[:2] for ts in readers for t in ts})}
 
         # Pixels are stored as soon as they are complete, so only those under the window take registers.
         sums: dict[int, list[Value]] = {}
         for first in range(0, self.tile_pixels, GROUP // vectors):
             pixels = range(first, min(first + GROUP // vectors, self.tile_pixels))
             for taps in [taps for taps, uses in readers.items() if uses[0][0] in pixels]:
-                column = _column(dot, [(inputs + tap).load(width) for tap in taps], vectors)
+                column = _column(dot, [(lines[z, y] + x).load(width) for z, y, x in taps], vectors)
                 for pixel, group in readers[taps]:
                     totals = sums.get(pixel) or self.epilogue.bias(k, position, vectors)
                     row = ((weights + (group * vectors + at) * size).load(size, fresh=True) for at in range(vectors))

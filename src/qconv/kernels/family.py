@@ -34,6 +34,8 @@ class Resources(NamedTuple):
     threads: int
     scratch_bytes: int = 0
     """What a kernel may take for a speed-up that it could do without."""
+    tile: tuple[int, ...] = ()
+    """If set, the only `tile_shape` that is of interest."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,3 +60,12 @@ class KernelFamily(Kernel):
     @abstractmethod
     def pack(self, request: Any, isa: Isa) -> Constants:
         """The constants that `emit` reads. Only the offer that wins is packed."""
+
+    def tables(self, request: Any) -> Constants:
+        """Integers that follow the input's size. `emit` finds each as a buffer, apart from the constants."""
+        return {}
+
+    @property
+    def tile_shape(self) -> tuple[int, ...]:
+        """The choices that another input size must keep in order to share this code."""
+        return ()

@@ -3,20 +3,20 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from qconv.codegen.isa import Isa
-from qconv.codegen.vector import Index, Pointer, Value, minimum
-from qconv.kernels.band import Band, Image
-from qconv.kernels.base import Constants, Emitter, ceil_div, cover, cover_starts, dot_product
+from qconv.codegen.vector import I64, Index, Pointer, Value, minimum
+from qconv.kernels.band import Band, NamedImages, resized_images
+from qconv.kernels.base import Constants, Emitter, Resize, ceil_div, cover, cover_starts, dot_product
 from qconv.kernels.convolution import Convolution, along_row
 from qconv.kernels.dense import Dense, block_lanes, workload_of
 from qconv.kernels.epilogue import Epilogue, Stripe
 from qconv.kernels.family import KernelFamily, Resources, Step
 from qconv.kernels.tile import DotKind, Tile, block_ends, dot_of, sum_in_blocks, zero_sums
-from qconv.kernels.tiling import best_tiling
+from qconv.kernels.tiling import best_tiling, pixels_along
 
 
 def _dot_kind(conv: Convolution) -> DotKind:
@@ -25,7 +25,7 @@ def _dot_kind(conv: Convolution) -> DotKind:
 
 @dataclass(frozen=True)
 class FloatDense(Dense):
-    """Its `runs` are empty. The constant "places" says where each term lies in the band, unless they lie in a row."""
+    """Its `runs` are empty. The table "places" says where each term lies in the band, unless they lie in a row."""
 
     blocks: int
     in_a_row: bool
@@ -37,8 +37,9 @@ class FloatDense(Dense):
             return
         passes, dot = (_dot_kind(request),), dot_of(isa, _dot_kind(request), request.image("input").element)
         workload = workload_of(request, isa, request.band(1, dot.input, False), dot, op.groups, op.weights[0].size)
-        tiling = best_tiling(replace(workload, weight_bytes=op.weights.nbytes), resources.threads)
-        assert tiling
+        tiling = best_tiling(replace(workload, weight_bytes=op.weights.nbytes), resources)
+        if not tiling:
+            return
         band, tile = request.band(tiling.rows, dot.input, False), Tile(tiling.pixels, tiling.vectors, dot.weight)
         kernel = cls(
             band=band,
@@ -62,9 +63,12 @@ class FloatDense(Dense):
         op, terms = request.op, np.concatenate(request.float_blocks)
         lanes = block_lanes(op.output_channels // op.groups, op.groups, self.block_channels)
         weights = op.weights.reshape(op.output_channels, -1)[lanes].reshape(-1, self.block_channels, len(terms))
-        places = (self.band.tap_offsets().reshape(-1, 1) + np.arange(op.weights.shape[-1])).ravel()[terms]
-        tables = self.tables() | block_ends(request.float_blocks) | {"places": places.astype(np.int64)}
-        return request.constants(isa, self.band, lanes) | tables | {"weights": weights.swapaxes(1, 2)[:, terms]}
+        return request.constants(isa, self.band, lanes) | {"weights": weights.swapaxes(1, 2)[:, terms]}
+
+    def tables(self, request: Convolution) -> Constants:
+        places = (self.band.tap_offsets().reshape(-1, 1) + np.arange(request.op.weights.shape[-1])).ravel()
+        in_order = {"places": places[np.concatenate(request.float_blocks)]}
+        return super().tables(request) | block_ends(request.float_blocks) | in_order
 
     def sums(
         self, k: Emitter, inputs: list[Pointer], block: Index, vectors: int, upcoming: list[Pointer]
@@ -74,7 +78,7 @@ class FloatDense(Dense):
         weights = k.constant("weights") + block * (terms * self.block_channels)
 
         def add_term(state: list[Any], term: Index) -> None:
-            place = term if self.in_a_row else (k.constant("places") + term).load()
+            place = term if self.in_a_row else (k.buffer("places", I64) + term).load()
             values = (dot.broadcast(pixel + place, k.isa.lanes) for pixel in inputs)
             self.tile.step(k, dot, state, values, weights + term * self.block_channels)
 
@@ -84,7 +88,7 @@ class FloatDense(Dense):
 @dataclass(frozen=True)
 class FloatDepthwise(KernelFamily):
     band: Band
-    images: tuple[tuple[str, Image], ...]
+    images: NamedImages
     dot: DotKind
     blocks: tuple[tuple[int, ...], ...]
     """The taps of each block."""
@@ -99,7 +103,7 @@ class FloatDepthwise(KernelFamily):
         isa, output, element = resources.isa, request.image("output"), request.image("input").element
         vectors = min((2, 1), key=lambda count: ceil_div(output.channels, count * isa.lanes) * count)
         most = min((isa.registers - 4) // 2 // vectors, 8 // vectors, output.size[2])
-        pixels = min(range(1, most + 1), key=lambda count: ceil_div(output.size[2], count) * (count + 0.7))
+        pixels = pixels_along(output.size[2], most, resources)
         cost = 2.5 * request.op.window.taps + request.recipe.program.cost + 6
         work = request.samples * math.prod(output.size) * ceil_div(output.channels, isa.lanes) * cost
         band = request.band(request.depthwise_rows(element, work, resources.threads), element, False)
@@ -112,6 +116,13 @@ class FloatDepthwise(KernelFamily):
         lanes = np.minimum(cover_starts(channels, width)[:, None] + np.arange(width), channels - 1)
         weights = request.op.weights.reshape(channels, -1)[lanes].swapaxes(1, 2)
         return request.constants(isa, self.band, lanes.ravel()) | {"weights": weights}
+
+    def resized(self, resize: Resize) -> Self:
+        return replace(self, band=self.band.resized(resize), images=resized_images(self.images, resize))
+
+    @property
+    def tile_shape(self) -> tuple[int, ...]:
+        return (self.pixels,)
 
     def emit(self, k: Emitter) -> None:
         f, band, width = k.f, self.band, self.vectors * k.isa.lanes
@@ -129,8 +140,9 @@ class FloatDepthwise(KernelFamily):
                     self.epilogue.store(k, stripe, locate(channel), self._sums(k, inputs, position))
 
     def _sums(self, k: Emitter, inputs: Pointer, position: Index) -> list[Value]:
-        lanes, offsets, step = k.isa.lanes, self.band.tap_offsets().ravel().tolist(), self.band.output_steps[1]
-        weights, dot = k.constant("weights") + position * len(offsets), dot_of(k.isa, self.dot, self.band.element)
+        lanes, step = k.isa.lanes, self.band.output_steps[1]
+        taps = [self.band.at_tap(inputs, tap) for tap in self.band.taps().tolist()]
+        weights, dot = k.constant("weights") + position * len(taps), dot_of(k.isa, self.dot, self.band.element)
         totals = zero_sums(k, self.pixels * self.vectors, self.band.element)
         for block in self.blocks:
             parts: dict[int, Value] = {}
@@ -138,10 +150,8 @@ class FloatDepthwise(KernelFamily):
                 for vector in range(self.vectors):
                     w = (weights + (tap * self.vectors + vector) * lanes).load(lanes, fresh=True)
                     for pixel in range(self.pixels):
-                        x, at = (
-                            (inputs + (offsets[tap] + pixel * step + vector * lanes)).load(lanes, fresh=True),
-                            pixel * self.vectors + vector,
-                        )
+                        x = (taps[tap] + (pixel * step + vector * lanes)).load(lanes, fresh=True)
+                        at = pixel * self.vectors + vector
                         parts[at] = dot.multiply_add(k.f, parts[at], x, w) if at in parts else x * w
             totals = [total + parts[at] for at, total in enumerate(totals)]
         return totals

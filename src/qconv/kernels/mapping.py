@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 from qconv.codegen.isa import Isa
 from qconv.codegen.isa.generic import SEGMENT_BYTES, interleave
 from qconv.codegen.vector import Index, Pointer, Value, concat, minimum
-from qconv.kernels.base import Constants, Emitter, ceil_div, cover
+from qconv.kernels.base import Constants, Emitter, Resize, always_divides, ceil_div, cover
 from qconv.kernels.evaluation import Evaluation
 from qconv.kernels.family import KernelFamily, Request, Resources, Step
 from qconv.kernels.operands import Access, Grid, Line, Operand, Walk, best_width, vectors_for, walking_cost
@@ -53,6 +54,10 @@ class _Mapper(KernelFamily):
     def pack(self, request: Mapping, isa: Isa) -> Constants:
         return request.recipe.pack(isa)
 
+    def resized(self, resize: Resize) -> Self:
+        *inputs, output = (access.resized(resize) for access in (*self.inputs, self.output))
+        return replace(self, grid=self.grid.resized(resize), inputs=tuple(inputs), output=output)
+
     def _results(self, k: Emitter, lines: list[Line], at: Index) -> Value:
         inputs = [line.load(at, self.width) for line in lines]
         return Evaluation(k, self.program, inputs, vectors_for(k.isa, self.width)).result(range(self.width))
@@ -83,7 +88,7 @@ class Straight(_Mapper):
             for row in k.f.range(corner[-2], self.grid.end(corner, -2)):
                 *lines, output = (Line(k, access, [*corner[:-2], row, 0], -1) for access in (*self.inputs, self.output))
                 for at in k.f.range(corner[-1], self.grid.end(corner, -1), self.width):
-                    at = minimum(at, length - self.width) if length % self.width else at
+                    at = at if always_divides(self.width, length) else minimum(at, length - self.width)
                     output.store(at, self._results(k, lines, at))
 
     def describe(self) -> str:
@@ -112,20 +117,18 @@ class Transposing(_Mapper):
 
     def emit(self, k: Emitter) -> None:
         element, (columns, height) = self.output.element, self.grid.piece
-        rows, step = (
-            min(height, SEGMENT_BYTES // element.bytes if element.bytes < 4 else k.isa.lanes),
-            self.output.strides[-2],
-        )
+        rows = int(min(height, SEGMENT_BYTES // element.bytes if element.bytes < 4 else k.isa.lanes))
+        step = self.output.strides[-2]
         for corner in self.grid.corners(k, overlapping=True):
             output = Line(k, self.output, corner, -1).start
-            if len(self.inputs) == 1 and self.inputs[0].strides[-1] == self.width == self.grid.shape[-2] <= 4:
+            if len(self.inputs) == 1 and 4 >= self.width == self.inputs[0].strides[-1] == self.grid.shape[-2]:
                 self._deal(k, Line(k, self.inputs[0], corner, -1).start, output)
                 continue
             for column in cover(k.f, columns, self.width):
                 for row in cover(k.f, height, rows):
                     block = self._block(k, [*corner[:-2], corner[-2] + column, corner[-1] + row], rows)
                     target = output + (column * step + row)
-                    if step == rows <= 4:  # a few planes become one run of pixels
+                    if 4 >= rows == step:  # a few planes become one run of pixels
                         target.store(
                             concat(block).shuffle(r * self.width + c for c in range(self.width) for r in range(rows))
                         )
@@ -147,8 +150,8 @@ class Transposing(_Mapper):
 
     def _deal(self, k: Emitter, source: Pointer, output: Pointer) -> None:
         """One run of pixels becomes a few planes."""
-        planes, length = self.grid.piece
-        lanes = min(length, SEGMENT_BYTES)
+        planes, length = self.width, self.grid.piece[1]
+        lanes = int(min(length, SEGMENT_BYTES))
         vectors = vectors_for(k.isa, lanes)
         for at in cover(k.f, length, lanes):
             pixels = (source + at * planes).load(lanes * planes)

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from qconv.codegen.isa.dot import Dot
 from qconv.codegen.vector import I16, I32, Index, Pointer, Value, concat, element_of, minimum
 from qconv.graph.ops.matmul import MatMul
 from qconv.graph.tensor import Shape
-from qconv.kernels.base import Constants, Emitter, ceil_div, cover_starts, dot_product
+from qconv.kernels.base import Constants, Emitter, Resize, ceil_div, cover_starts, dot_product, resized_axes
 from qconv.kernels.epilogue import Epilogue, Stripe
 from qconv.kernels.family import KernelFamily, Request, Resources, Step
 from qconv.kernels.operands import Access
@@ -79,14 +79,21 @@ class MatrixProduct(KernelFamily):
     def pack(self, request: Multiplying, isa: Isa) -> Constants:
         columns, width = self.shape[-1], self.tile.vectors * isa.lanes
         lanes = np.minimum(cover_starts(columns, width)[:, None] + np.arange(width), columns - 1).ravel()
-        blocks = request.op.order.blocks(self.depth) if request.op.order else []
         bias = np.array([request.recipe.sum_offset], np.int32)
-        return request.recipe.pack(isa, lanes, columns) | block_ends(blocks) | {"bias": bias}
+        return request.recipe.pack(isa, lanes, columns) | {"bias": bias}
+
+    def tables(self, request: Multiplying) -> Constants:
+        return block_ends(request.op.order.blocks(self.depth) if request.op.order else [])
+
+    def resized(self, resize: Resize) -> Self:
+        shape, (depth,) = resized_axes(self.shape, resize), resized_axes([self.depth], resize)
+        matrices = tuple(access.resized(resize) for access in self.matrices)
+        return replace(self, shape=shape, depth=depth, matrices=matrices, rows_per_task=resize(self.rows_per_task))
 
     def emit(self, k: Emitter) -> None:
         (*batch, rows, columns), (left, right, *_), width = self.shape, self.matrices, self.tile.vectors * k.isa.lanes
         _, *sample, block, chunk = k.task(*batch, ceil_div(columns, width), ceil_div(rows, self.rows_per_task))
-        stripe = Stripe(block * width, min(width, columns), self.tile.vectors)
+        stripe = Stripe(block * width, int(min(width, columns)), self.tile.vectors)
         column, dot = minimum(block * width, columns - stripe.channels), dot_of(k.isa, self.dot, left.element)
         packed = self._pack_block(k, dot, _at(k, right, [*sample, 0, column]), stripe.channels)
         first = chunk * self.rows_per_task
@@ -120,7 +127,7 @@ class MatrixProduct(KernelFamily):
         for first in k.f.range(0, whole, dot.depth):
             pack_step(first, dot.depth)
         if whole < self.depth:
-            pack_step(whole, self.depth - whole)
+            pack_step(whole, int(self.depth - whole))
         return packed
 
     def _sums(self, k: Emitter, dot: Dot, inputs: list[Pointer], packed: Pointer) -> list[Value]:

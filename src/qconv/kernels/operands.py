@@ -8,7 +8,7 @@ from typing import NamedTuple
 from qconv.codegen.isa import Isa
 from qconv.codegen.vector import Element, Index, Pointer, Value, concat, element_of, minimum
 from qconv.graph.tensor import Shape
-from qconv.kernels.base import Emitter, ceil_div, dot_product, unravel
+from qconv.kernels.base import Emitter, Resize, always_divides, always_one, ceil_div, dot_product, resized_axes, unravel
 from qconv.kernels.evaluation import Parts
 from qconv.kernels.narrowing import GROUP
 from qconv.kernels.tiling import task_count
@@ -39,6 +39,10 @@ class Access(NamedTuple):
     element: Element
     strides: tuple[int, ...]
     indices: tuple[tuple["Access", int], ...] = ()
+
+    def resized(self, resize: Resize) -> "Access":
+        indices = tuple((index.resized(resize), resize(stride)) for index, stride in self.indices)
+        return self._replace(strides=resized_axes(self.strides, resize), indices=indices)
 
     def is_regular(self, axis: int) -> bool:
         """Whether one load, or one scalar, serves a whole vector along this axis."""
@@ -139,6 +143,9 @@ class Grid:
     def of(cls, shape: Shape, piece: Shape, work: float, threads: int) -> "Grid":
         return cls(shape, piece, ceil_div(cls(shape, piece, 1).tasks, task_count(work, threads)))
 
+    def resized(self, resize: Resize) -> "Grid":
+        return Grid(resized_axes(self.shape, resize), resized_axes(self.piece, resize), resize(self.per_task))
+
     @property
     def _counts(self) -> Shape:
         outer = len(self.shape) - len(self.piece)
@@ -150,16 +157,17 @@ class Grid:
 
     def corners(self, k: Emitter, overlapping: bool = False) -> Iterator[list[Index]]:
         """Where each unit of this task starts. If `overlapping`, one at an edge is moved back to be whole."""
-        counts, first = self._counts, k.f.index * self.per_task if self.tasks > 1 else 0
+        counts, first = self._counts, 0 if always_one(self.tasks) else k.f.index * self.per_task
         for unit in k.f.range(first, minimum(first + self.per_task, math.prod(counts))):
-            corner = unravel(unit, counts[1:]) if counts[0] > 1 else [0, *unravel(unit, counts[1:])[1:]]
+            corner = unravel(unit, counts[1:])
+            corner[0] = 0 if always_one(counts[0]) else corner[0]
             for axis, extent in enumerate(self.piece, len(counts) - len(self.piece)):
                 corner[axis] *= extent
-                if overlapping and self.shape[axis] % extent:
+                if overlapping and not always_divides(extent, self.shape[axis]):
                     corner[axis] = minimum(corner[axis], self.shape[axis] - extent)
             yield corner
 
     def end(self, corner: Sequence[Index], axis: int) -> Index:
         """Of a unit, along one of the last axes, counted from the end."""
         end = corner[axis] + self.piece[axis]
-        return minimum(end, self.shape[axis]) if self.shape[axis] % self.piece[axis] else end
+        return end if always_divides(self.piece[axis], self.shape[axis]) else minimum(end, self.shape[axis])

@@ -70,8 +70,9 @@ class Paired(Dense):
 
         extras = tuple(round(best_panel(vectors)[0], 2) for vectors in range(1, 5))
         workload = workload_of(request, isa, row, dot, 1, depth // dot.depth)
-        tiling = best_tiling(replace(workload, dot_cost=_DOT_COST, extra_steps=extras), resources.threads)
-        assert tiling
+        tiling = best_tiling(replace(workload, dot_cost=_DOT_COST, extra_steps=extras), resources)
+        if not tiling:
+            return
 
         band = request.band(tiling.rows, dot.input, flips_sign)
         runs, run_length = reduction_runs(request, band, 1)
@@ -102,7 +103,7 @@ class Paired(Dense):
             for at in range(0, len(channels), count)
         )
         orders, masks, offsets, weights, extra, extra_weights = map(np.concatenate, zip(*parts, strict=True))
-        constants = request.constants(isa, self.band, channels) | self.tables()
+        constants = request.constants(isa, self.band, channels)
         constants["bias"] += offsets
         return constants | {
             "orders": np.pad(orders.ravel(), (0, isa.vector_bytes)),

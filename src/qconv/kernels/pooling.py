@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from qconv.arithmetic.types import DType
 from qconv.codegen.isa import Isa
 from qconv.codegen.vector import I32, Element, Index, Pointer, element_of, maximum, minimum
 from qconv.graph.window import Window
 from qconv.kernels.band import Image
-from qconv.kernels.base import Constants, Emitter, cover
+from qconv.kernels.base import Constants, Emitter, Resize, cover
 from qconv.kernels.evaluation import Evaluation
 from qconv.kernels.family import KernelFamily, Request, Resources, Step
 from qconv.kernels.images import image_of
@@ -58,6 +58,9 @@ class Sliding(KernelFamily):
 
     def pack(self, request: Pooling, isa: Isa) -> Constants:
         return request.include.pack(isa, prefix="include.") | request.finish.pack(isa)
+
+    def resized(self, resize: Resize) -> Self:
+        return replace(self, source=self.source.resized(resize), output=self.output.resized(resize))
 
     def emit(self, k: Emitter) -> None:
         f, source, output, vectors = k.f, self.source, self.output, vectors_for(k.isa, self.width)

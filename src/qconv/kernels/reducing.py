@@ -3,18 +3,18 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from qconv.arithmetic.summation import Sum
 from qconv.codegen.isa import Isa
-from qconv.codegen.vector import I32, Element, Index, Value, concat, maximum, minimum, select
+from qconv.codegen.vector import I32, I64, Element, Index, Value, concat, maximum, minimum, select
 from qconv.graph.ops.reduction import Reduction
 from qconv.graph.tensor import Shape
-from qconv.kernels.base import Constants, Emitter, ceil_div, dot_product, unravel
+from qconv.kernels.base import Constants, Emitter, Resize, always_divides, ceil_div, dot_product, resized_axes, unravel
 from qconv.kernels.evaluation import Evaluation, Parts
 from qconv.kernels.family import KernelFamily, Request, Resources, Step
 from qconv.kernels.operands import Access, Grid, Line, Operand, Walk, best_width, vectors_for, walking_cost
@@ -69,6 +69,14 @@ class _Reducer(KernelFamily):
     output: Access
     program: Program
     width: int
+
+    def resized(self, resize: Resize) -> Self:
+        *inputs, output = (access.resized(resize) for access in (*self.inputs, self.output))
+        grid, reduced = self.grid.resized(resize), resized_axes(self.reduced, resize)
+        return replace(self, grid=grid, reduced=reduced, inputs=tuple(inputs), output=output)
+
+    def pack(self, request: Reducing, isa: Isa) -> Constants:
+        return request.recipe.pack(isa) | {"lanes": np.arange(isa.vector_bytes, dtype=np.int32)}
 
     @property
     def _watches_nan(self) -> bool:
@@ -142,13 +150,12 @@ class Across(_Reducer):
         )
         yield Step(kernel, request, grid.tasks, work)
 
-    def pack(self, request: Reducing, isa: Isa) -> Constants:
-        tables = [_stack_code(items) for items in request.sums[: self.turns]]
-        return request.recipe.pack(isa) | {
-            "lanes": np.arange(isa.vector_bytes, dtype=np.int32),
-            **block_ends(tables),
-            "stack_code": np.array([row for rows in tables for row in rows], np.int64),
-        }
+    def resized(self, resize: Resize) -> Self:
+        return replace(super().resized(resize), row=self.row.resized(resize))
+
+    def tables(self, request: Reducing) -> Constants:
+        codes = [_stack_code(items) for items in request.sums[: self.turns]]
+        return block_ends(codes) | {"stack_code": np.array([row for rows in codes for row in rows], np.int64)}
 
     def emit(self, k: Emitter) -> None:
         axis, unreduced = len(self.grid.shape) - 1, [0] * len(self.reduced)
@@ -166,7 +173,7 @@ class Across(_Reducer):
     def _picked(self, k: Emitter, corner: list[Index], turn: Index, totals: Parts, others: Parts) -> Parts:
         lanes = k.constant("lanes").load(sum(total.lanes for total in totals))
         first = k.f.scalar(dot_product(corner, self.row.strides) + (self.turns - 1) * turn).to(I32)
-        rows = (lanes * (self.row.strides[len(self.grid.shape) - 1] % self.turns) + first) & (self.turns - 1)
+        rows = (lanes * int(self.row.strides[len(self.grid.shape) - 1] % self.turns) + first) & (self.turns - 1)
         return [
             select(row.equals(0), *pair) for row, *pair in zip(rows.split(totals[0].lanes), totals, others, strict=True)
         ]
@@ -187,12 +194,12 @@ class Across(_Reducer):
     def _follow(self, k: Emitter, lines: list[Line], turn: Index) -> Parts:
         """The totals in one of the orders."""
         f, element, zeros = k.f, self.output.element, self._start(k)
-        lanes, ends = zeros[0].lanes, k.constant("ends") + turn
-        stack = f.stack_array(self.depth * len(zeros) * lanes).view(element)
+        lanes, ends = zeros[0].lanes, k.buffer("ends", I64) + turn
+        code, stack = k.buffer("stack_code", I64), f.stack_array(self.depth * len(zeros) * lanes).view(element)
         state = [*zeros, f.scalar(0)]
         for at in f.range(ends.load(), (ends + 1).load(), 1, state):
             *totals, height = state[: len(zeros) + 1]
-            pushes, start, stop, step, pops = ((k.constant("stack_code") + at * 5 + field).load() for field in range(5))
+            pushes, start, stop, step, pops = ((code + at * 5 + field).load() for field in range(5))
             for index, total in enumerate(totals):
                 (stack + (height * len(zeros) + index) * lanes).store(total)
             height += pushes
@@ -235,16 +242,14 @@ class Along(_Reducer):
             cls(request.function, grid, shape[kept:], tuple(inputs), output, program, width), request, grid.tasks, work
         )
 
-    def pack(self, request: Reducing, isa: Isa) -> Constants:
-        return request.recipe.pack(isa)
-
     def emit(self, k: Emitter) -> None:
         (length,), width = self.reduced, self.width
         for corner in self.grid.corners(k):
             lines, state = [Line(k, access, [*corner, 0], -1) for access in self.inputs], self._start(k)
-            for at in k.f.range(0, length - length % width, width, state):
-                self._include(k, state, self._terms(k, lines, at, 0))
-            if length % width:
+            is_whole = always_divides(width, length)
+            for at in k.f.range(0, length if is_whole else length - width, width, state):
+                self._include(k, state, self._terms(k, lines, at))
+            if not is_whole:
                 self._include(k, state, self._terms(k, lines, length - width, -length % width))
             totals = state[: len(state) // 2] if self._watches_nan else state
             total = _folded(totals, self._combined, self._identity())
@@ -252,20 +257,17 @@ class Along(_Reducer):
                 total = self._unless_nan(total, _folded(state[len(totals) :], maximum, 0))
             Line(k, self.output, [*corner, 0], -1).start.store(total)
 
-    def _terms(self, k: Emitter, lines: list[Line], at: Index, repeated: int) -> Parts:
+    def _terms(self, k: Emitter, lines: list[Line], at: Index, repeated: Index | None = None) -> Parts:
         """The first `repeated` lanes were seen before. Like those past the width, they must not count twice."""
         inputs = [line.load(at, self.width) for line in lines]
         terms = Evaluation(k, self.program, inputs, vectors_for(k.isa, self.width)).vectors()
         if self.function in ("max", "min"):
             return terms
-        lanes = terms[0].lanes
-        return [
-            term.shuffle(
-                (lane if repeated <= index * lanes + lane < self.width else lanes + lane for lane in range(lanes)),
-                term.like(self._identity()),
-            )
-            for index, term in enumerate(terms)
-        ]
+        if repeated is None and self.width % k.isa.lanes == 0:
+            return terms
+        lanes = k.constant("lanes").load(sum(term.lanes for term in terms))
+        counted = (lanes >= k.f.scalar(0 if repeated is None else repeated).to(I32)) & (lanes < self.width)
+        return [select(*pair, self._identity()) for pair in zip(counted.split(terms[0].lanes), terms, strict=True)]
 
 
 def _folded(parts: Sequence[Value], combine: Callable[[Value, Value], Value], identity: float) -> Value:

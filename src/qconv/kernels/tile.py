@@ -1,8 +1,8 @@
 """The register tile at the centre of the dense kernels: pixels by output channels, summed over a run of inputs."""
 
 from collections.abc import Callable, Iterable, Sequence, Sized
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from qconv.arithmetic.types import Array
 from qconv.codegen.isa import Isa
 from qconv.codegen.isa.dot import Dot
 from qconv.codegen.vector import F32, I16, I32, I64, Element, Function, Index, Pointer, Value, clamp
-from qconv.kernels.base import Constants, Emitter
+from qconv.kernels.base import Constants, Emitter, Resize, ceil_div
 
 DotKind: TypeAlias = Literal[
     "words", "pairs", "bytes", "matrix", "long", "clipped-bytes", "clipped-words", "fused", "unfused"
@@ -53,6 +53,9 @@ class Tile:
     prefetch_bytes: int = 0
     """How much of the next block of weights to ask for in each round of the inner loop."""
 
+    def resized(self, resize: Resize) -> Self:
+        return replace(self, prefetch_bytes=self.prefetch_bytes and resize(self.prefetch_bytes))
+
     def step(self, k: Emitter, dot: Dot, state: list[Any], inputs: Iterable[Value], weights: Pointer) -> None:
         """One dot product for every sum. `state` holds the sums, then the pointer to prefetch from."""
         count, vectors = k.isa.lanes * dot.depth, len(state[:-1]) // self.pixels
@@ -67,7 +70,7 @@ class Tile:
         self, k: Emitter, dot: Dot, state: list[Any], inputs: Sequence[Pointer], weights: Pointer, steps: int
     ) -> None:
         """`steps` steps along each pixel's inputs."""
-        size = self.step_size(k.isa, dot)
+        size, is_fixed = self.step_size(k.isa, dot), isinstance(steps, int)
 
         def unrolled(first: Index, count: int, w: Pointer) -> None:
             x = [pointer + first * dot.depth for pointer in inputs]
@@ -75,18 +78,19 @@ class Tile:
                 values = (dot.broadcast(pointer + step * dot.depth, k.isa.lanes) for pointer in x)
                 self.step(k, dot, state, values, w + step * size)
 
-        looped = steps - steps % dot.unroll if steps > _MOST_STEPS_WITHOUT_LOOP else 0
+        looped = 0 if is_fixed and steps <= _MOST_STEPS_WITHOUT_LOOP else steps - steps % dot.unroll
         # Carried round the loop, since working it out from the counter takes an instruction more.
         state.append(weights)
         for first in k.f.range(0, looped, dot.unroll, state):
             w = state.pop()
-            for line in range(0, self.prefetch_bytes, 64):
-                (state[-1] + line).prefetch()
+            for line in range(ceil_div(self.prefetch_bytes, 64)):
+                (state[-1] + 64 * line).prefetch()
             state[-1] += self.prefetch_bytes
             unrolled(first, dot.unroll, w)
             state.append(w + dot.unroll * size)
         state.pop()
-        unrolled(looped, steps - looped, weights + looped * size)
+        for first in [looped] if is_fixed else k.f.range(looped, steps, 1, state):
+            unrolled(first, steps - looped if is_fixed else 1, weights + first * size)
 
     def pack(self, isa: Isa, dot: Dot, weights: Array) -> Array:
         """[..., channel of a block, depth] as [..., step, channel, depth within the step], with zeros in the gaps."""
@@ -106,10 +110,10 @@ def zero_sums(k: Emitter, count: int, element: Element = I32) -> list[Value]:
 def sum_in_blocks(
     k: Emitter, zeros: list[Value], blocks: int, add_term: Callable[[list[Any], Index], None]
 ) -> list[Value]:
-    """A tile of float sums in a `ProductOrder`, whose blocks start and end where the constant "ends" says."""
+    """A tile of float sums in a `ProductOrder`, whose blocks start and end where the table "ends" says."""
     totals = list(zeros)
     for block in k.f.range(0, blocks, 1, totals):
-        ends, state = k.constant("ends") + block, list(zeros)
+        ends, state = k.buffer("ends", I64) + block, list(zeros)
         end = (ends + 1).load()
         state.append(ends.load())
         with k.f.loop(state) as repeat_if:

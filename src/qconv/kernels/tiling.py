@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from qconv.kernels.base import ceil_div
+from qconv.kernels.family import Resources
 
 CACHE_BYTES = 300_000
 """What a task may keep in the second-level cache, which has 512 KB or more on the CPUs that matter."""
@@ -85,6 +86,12 @@ def panel_sizes(blocks: int, blocks_per_task: int, most: int) -> list[int]:
     return [size for size in range(1, max(most, 1) + 1) if blocks_per_task % size == 0]
 
 
+def pixels_along(length: int, most: int, resources: Resources) -> int:
+    """How many pixels of a line a depthwise tile takes."""
+    counts = [count for count in resources.tile[:1] if count <= most] or range(1, most + 1)
+    return min(counts, key=lambda count: ceil_div(length, count) * (count + 0.7))
+
+
 def elapsed(total: float, tasks: int, threads: int) -> float:
     """The cost as the slowest thread sees it. Threads are never quite even, so small tasks finish closer together."""
     if threads == 1 or tasks == 1:
@@ -94,11 +101,11 @@ def elapsed(total: float, tasks: int, threads: int) -> float:
 
 
 @lru_cache(maxsize=1024)
-def best_tiling(workload: Workload, threads: int) -> Tiling | None:
-    return min(_tilings(workload, threads), default=None)
+def best_tiling(workload: Workload, resources: Resources) -> Tiling | None:
+    return min(_tilings(workload, resources.threads, resources.tile), default=None)
 
 
-def _tilings(p: Workload, threads: int) -> Iterator[Tiling]:
+def _tilings(p: Workload, threads: int, only: tuple[int, ...]) -> Iterator[Tiling]:
     for rows in band_heights(p.rows, p.row_bytes, threads, p.band_bytes):
         bands = ceil_div(p.rows, rows)
         band_pixels, last_pixels = rows * p.row_pixels, (p.rows - (bands - 1) * rows) * p.row_pixels
@@ -116,7 +123,7 @@ def _tilings(p: Workload, threads: int) -> Iterator[Tiling]:
             # A vector of weights that has left the first-level cache by the next tile takes longer to load.
             loads = computed * (2 if p.vector_bytes * vectors > FIRST_LEVEL_BYTES else 1)
             costs = []
-            for pixels in range(max(most - 2, 1), most + 1):
+            for pixels in range(1 if only else max(most - 2, 1), most + 1):
                 if pixels % p.pixel_multiple == 0:
                     step = pixels * computed * p.dot_cost + loads + blocks * (pixels + 1)
                     tile = p.steps * (1 + p.extra_steps[vectors - 1]) * step
@@ -125,6 +132,7 @@ def _tilings(p: Workload, threads: int) -> Iterator[Tiling]:
                     costs.append((tiles * (tile + blocks * pixels * (p.crossing_cost or 0)), pixels, True))
                     if p.crossing_cost and pixels <= p.row_pixels:
                         costs.append((p.rows * ceil_div(p.row_pixels, pixels) * tile, pixels, False))
+            costs = [cost for cost in costs if only in ((), (cost[1], vectors, cost[2]))]
             if not costs:
                 continue
             multiplying, pixels, crosses_rows = min(costs)

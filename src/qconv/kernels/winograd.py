@@ -11,14 +11,14 @@ them as it goes: one column of points for one slab of input channels at a time.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from qconv.codegen.isa import Isa
 from qconv.codegen.vector import I8, I16, I32, U8, Element, Index, Pointer, Value, minimum
-from qconv.kernels.band import Band, Image
-from qconv.kernels.base import Constants, Emitter, ceil_div, cover_starts
+from qconv.kernels.band import Band, Image, NamedImages, resized_images
+from qconv.kernels.base import Constants, Emitter, Resize, ceil_div, cover_starts
 from qconv.kernels.convolution import Convolution, along_row
 from qconv.kernels.dense import tile_for
 from qconv.kernels.epilogue import Epilogue, Stripe
@@ -102,7 +102,7 @@ def transform_square(transform: Transform, square: Sequence[Sequence[Any]]) -> I
 class Winograd(KernelFamily):
     band: Band
     """Its rows are a multiple of `side`."""
-    images: tuple[tuple[str, Image], ...]
+    images: NamedImages
     """The output, and then the epilogue's operands."""
     side: int
     tile: Tile
@@ -132,7 +132,7 @@ class Winograd(KernelFamily):
 
     @classmethod
     def _offer(cls, request: Convolution, side: int, resources: Resources) -> Step | None:
-        isa, threads, scratch_budget = resources
+        isa = resources.isa
         output, dot, words = request.image("output"), isa.word_dot, isa.vector_bytes // 2
         points, across, size = (side + 2) ** 2, ceil_div(output.size[2], side), request.op.weights.size
         taps = None if (filter_bytes := 2 * points * size // 9) <= _MOST_FILTER_BYTES else I16
@@ -158,9 +158,11 @@ class Winograd(KernelFamily):
             registers=isa.registers - 1 - dot.spare_registers,
             most_vectors=2 if taps else 4,
             has_narrow_last_block=False,
-            band_bytes=min(scratch_budget // 2, _BAND_BYTES),  # the rest holds the input itself and the filters
+            band_bytes=min(
+                resources.scratch_bytes // 2, _BAND_BYTES
+            ),  # the rest holds the input itself and the filters
         )
-        tiling = best_tiling(workload, threads)
+        tiling = best_tiling(workload, resources)
         if not tiling or (width := tiling.vectors * isa.lanes) > output.channels:
             return None
         band = request.band(tiling.rows * side, I8, flips_sign=request.image("input").element == U8)
@@ -182,6 +184,14 @@ class Winograd(KernelFamily):
             algorithm, square = ALGORITHMS[self.side], [[weights[:, 0, 3 * y + x] for x in range(3)] for y in range(3)]
             weights = np.stack(list(transform_square(lambda g: algorithm.scaled(algorithm.filter(g)), square)), axis=1)
         return request.constants(isa, self.band, channels) | {"weights": weights}
+
+    def resized(self, resize: Resize) -> Self:
+        band, images, tile = self.band.resized(resize), resized_images(self.images, resize), self.tile.resized(resize)
+        return replace(self, band=band, images=images, tile=tile, blocks_per_task=resize(self.blocks_per_task))
+
+    @property
+    def tile_shape(self) -> tuple[int, ...]:
+        return self.tile.pixels, self.tile.vectors, True
 
     @property
     def output(self) -> Image:
@@ -270,7 +280,7 @@ class Winograd(KernelFamily):
         patch = staged + (row * down + column * right)
         for channel in k.f.range(0, self.depth, words):
             source, points = patch + channel, target + channel
-            square = [[(source + (y * down + x * right)).load(words).to(I16) for x in span] for y in span]
+            square = [[(source + y * down + x * right).load(words).to(I16) for x in span] for y in span]
             for point, value in enumerate(transform_square(ALGORITHMS[self.side].input, square)):
                 (points + point * self._point_stride).store(value)
 

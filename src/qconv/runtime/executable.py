@@ -42,6 +42,9 @@ class Executable(Protocol):
 
     def summary(self) -> Summary: ...
 
+    def footprint(self) -> dict[int, int]:
+        """The bytes that it keeps between calls, by the identity of each block, since executables may share one."""
+
     def time_steps(self, inputs: Sequence[Array], repeats: int) -> list[float]:
         """The best seconds for each step of the summary."""
 

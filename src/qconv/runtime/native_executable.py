@@ -6,6 +6,7 @@ from itertools import starmap
 
 import numpy as np
 
+from qconv import memory
 from qconv.arithmetic.types import Array
 from qconv.compiler.artifact import Artifact
 from qconv.runtime.executable import Executable, StepSummary, Summary
@@ -13,15 +14,31 @@ from qconv.runtime.workspace import Functions, Launch, Workspace
 
 _WORK_PER_CALL = 5e8
 """Ctrl-C waits for the native call to return, so a batch is cut into calls of about a twentieth of a second."""
+_BYTES_PER_STEP = 2**13
+"""Roughly, for its code, its tables and their Python objects."""
 
 
 class NativeExecutable:
-    def __init__(self, artifact: Artifact, reference: Callable[[], Executable]) -> None:
-        """`reference` makes the same model on the reference engine, which can say why a kernel refused its data."""
-        self.artifact, self.inputs, self.outputs = artifact, artifact.inputs, artifact.outputs
+    def __init__(
+        self, artifact: Artifact, reference: Callable[[], Executable], earlier: "NativeExecutable | None" = None
+    ) -> None:
+        """`reference` makes the same model on the reference engine, which can say why a kernel refused its data.
+
+        `earlier` is the model at another input size, with which this one shares working memory and equal weights.
+        """
+        if earlier and np.array_equal(earlier.artifact.weights.view(np.int64), artifact.weights.view(np.int64)):
+            artifact = artifact._replace(weights=earlier.artifact.weights, constants=memory.copied(artifact.constants))
+        self.artifact: Artifact = artifact
+        self.inputs, self.outputs = artifact.inputs, artifact.outputs
         self._reference, self._functions, self._has_flags = reference, Functions(artifact), artifact.has_flags
         self._results = [(shape, dtype) for _, shape, dtype in artifact.outputs]
-        self._idle: dict[bool, list[Launch]] = {False: [], True: []}
+        self._idle: list[Workspace] = earlier._idle if earlier else []
+        self._launches: tuple[dict[Workspace, Launch], ...] = ({}, {})
+        """For one sample, and by sample."""
+
+    def footprint(self) -> dict[int, int]:
+        blocks = (self.artifact.weights, self.artifact.constants)
+        return {id(block): block.nbytes for block in blocks} | {id(self): _BYTES_PER_STEP * len(self.artifact.steps)}
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         results = [*starmap(np.empty, self._results)]
@@ -48,31 +65,41 @@ class NativeExecutable:
         self, arrays: tuple[Array, ...], first: int = 0, samples: int = 1, by_sample: bool = False
     ) -> bool:
         """One native call on the C-contiguous inputs, then outputs. False if a kernel refused its data."""
-        idle = self._idle[by_sample]
         try:
-            launch = idle.pop()
+            workspace = self._idle.pop()
         except IndexError:
-            launch = Launch(Workspace(self.artifact, self._functions, by_sample), self.artifact.steps)
-        launch.run(arrays, first, samples)
-        accepted = True
-        if self._has_flags:
-            workspace = launch.workspace
-            if workspace.fault[0]:
+            workspace = Workspace()
+        launch = self._launches[by_sample].get(workspace)
+        if launch is None or launch.addresses is not workspace.addresses:
+            launch = Launch(self.artifact, self._functions, self.artifact.steps, workspace, by_sample)
+            self._launches[by_sample][workspace] = launch
+        try:
+            launch.run(arrays, first, samples)
+            if not self._has_flags:
+                return True
+            if launch.fault[0]:
                 raise RuntimeError("a kernel reached outside its buffer")
-            accepted, workspace.refusal[0] = not workspace.refusal[0], 0
-        idle.append(launch)
-        return accepted
+            accepted, launch.refusal[0] = not launch.refusal[0], 0
+            return accepted
+        finally:
+            self._idle.append(workspace)
 
     def summary(self) -> Summary:
         artifact = self.artifact
         steps = tuple(StepSummary(tuple(step.nodes), step.kernel, True) for step in artifact.steps)
-        return Summary(artifact.isa, artifact.arena_bytes, artifact.constants.nbytes, int(bool(steps)), steps)
+        return Summary(
+            artifact.isa,
+            artifact.arena_bytes,
+            artifact.weights.nbytes + artifact.constants.nbytes,
+            int(bool(steps)),
+            steps,
+        )
 
     def time_steps(self, inputs: Sequence[Array], repeats: int) -> list[float]:
         """The best seconds for each step. They run in order, so each finds the caches as it would in a real run."""
         arrays = (*map(np.ascontiguousarray, inputs), *starmap(np.empty, self._results))
-        workspace = Workspace(self.artifact, self._functions, by_sample=False)
-        launches = [Launch(workspace, [step]) for step in self.artifact.steps]
+        workspace = Workspace()
+        launches = [Launch(self.artifact, self._functions, [step], workspace, False) for step in self.artifact.steps]
         best = [float("inf")] * len(launches)
         for _ in range(repeats):
             for index, launch in enumerate(launches):

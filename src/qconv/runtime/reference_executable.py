@@ -30,6 +30,9 @@ class ReferenceExecutable:
                 result[sample] = value
         return results
 
+    def footprint(self) -> dict[int, int]:
+        return {id(self): self._graph.constant_bytes()}
+
     def summary(self) -> Summary:
         steps = tuple(StepSummary((node.output,), "reference", False) for node in self._graph.nodes)
         return Summary("reference", 0, 0, 0, steps)

@@ -36,59 +36,79 @@ class Functions:
 
 
 class Workspace:
-    def __init__(self, artifact: Artifact, functions: Functions, by_sample: bool) -> None:
-        """With `by_sample`, each thread takes whole samples and so needs an arena of its own."""
-        self.functions, self.by_sample = functions, by_sample
-        self.threads = artifact.stack_threads if by_sample else artifact.sample_threads
-        arena, scratch = artifact.arena_bytes, artifact.scratch_bytes
-        sizes = (arena * (self.threads if by_sample else 1), scratch * self.threads)
-        self._blocks = [*map(memory.allocate, sizes), artifact.constants]
-        self.refusal, self.fault = memory.table([0]), memory.table([0])
-        arena_address, scratch_address, constants_address = (block.ctypes.data for block in self._blocks)
-        rows = [(arena_address, 0, arena * by_sample), (scratch_address, 0, scratch)]
-        rows += [(address, 0, 0) for address in (addressof(self.refusal), addressof(self.fault), constants_address)]
-        rows += [(0, math.prod(shape) * dtype.itemsize, 0) for _, shape, dtype in artifact.inputs + artifact.outputs]
-        self.slots, self.ports = memory.table(rows), len(artifact.inputs + artifact.outputs)
+    """Working memory for one call. A model's input sizes share it, so it grows to suit the largest."""
+
+    def __init__(self) -> None:
+        self._blocks = [memory.allocate(0)] * 2
+        self.addresses: tuple[int, ...] = ()
+        """Of the arena and the scratch memory. Growing makes a new tuple."""
+
+    def reserve(self, arena_bytes: int, scratch_bytes: int) -> None:
+        sizes = list(zip(self._blocks, (arena_bytes, scratch_bytes), strict=True))
+        if not self.addresses or any(len(block) < size for block, size in sizes):
+            self._blocks = [block if len(block) >= size else memory.allocate(size) for block, size in sizes]
+            self.addresses = tuple(block.ctypes.data for block in self._blocks)
 
 
 class Launch:
     """The driver's tables for some steps in one workspace. Running it is one native call."""
 
-    def __init__(self, workspace: Workspace, steps: Sequence[CompiledStep]) -> None:
-        # A late worker may enter at any time, so this holds everything that its tables point at.
-        self.workspace = workspace
+    def __init__(
+        self,
+        artifact: Artifact,
+        functions: Functions,
+        steps: Sequence[CompiledStep],
+        workspace: Workspace,
+        by_sample: bool,
+    ) -> None:
+        """With `by_sample`, each thread takes whole samples and so needs an arena of its own."""
+        # A late worker may enter at any time, so this holds the code and the tables that it would look at.
+        self._artifact, self._functions, self._by_sample = artifact, functions, by_sample
+        threads = artifact.stack_threads if by_sample else artifact.sample_threads
+        arena, scratch, ports = artifact.arena_bytes, artifact.scratch_bytes, artifact.inputs + artifact.outputs
+        workspace.reserve(arena * (threads if by_sample else 1), scratch * threads)
+        self.addresses, self.refusal, self.fault = workspace.addresses, memory.table([0]), memory.table([0])
+        fixed = (
+            addressof(self.refusal),
+            addressof(self.fault),
+            artifact.weights.ctypes.data,
+            artifact.constants.ctypes.data,
+        )
+        rows = [(self.addresses[0], 0, arena * by_sample), (self.addresses[1], 0, scratch)]
+        rows += [(address, 0, 0) for address in fixed]
+        self._slots = memory.table(rows + [(0, math.prod(shape) * dtype.itemsize, 0) for _, shape, dtype in ports])
         self._operands = [memory.table(step.operands) for step in steps]
         self._steps = memory.table(
             [
-                (workspace.functions.addresses[step.routine], addressof(operands), len(operands) // 2, step.tasks)
+                (functions.addresses[step.routine], addressof(operands), len(operands) // 2, step.tasks)
                 for step, operands in zip(steps, self._operands, strict=True)
             ]
         )
         tickets = _tickets(steps)
-        alone = len(tickets) == len(steps) and not workspace.by_sample
-        self._helpers, self._by_sample = 0 if alone else workspace.threads - 1, alone or workspace.by_sample
+        alone = len(tickets) == len(steps) and not by_sample
+        self._helpers = 0 if alone else threads - 1
         self._tickets, self._taken = memory.table(tickets), memory.table([0] * len(tickets))
         fields: dict[int, int] = {
-            Job.TICKETS: 1 if self._by_sample else len(tickets),
-            Job.BY_SAMPLE: self._by_sample,
+            Job.TICKETS: 1 if alone else len(tickets),
+            Job.BY_SAMPLE: alone or by_sample,
             Job.STEPS: addressof(self._steps),
             Job.STEP_COUNT: len(steps),
             Job.TICKET_ROWS: addressof(self._tickets),
             Job.TAKEN: addressof(self._taken),
-            Job.THREADS: workspace.threads,
-            Job.SLOTS: addressof(workspace.slots),
+            Job.THREADS: threads,
+            Job.SLOTS: addressof(self._slots),
             Job.YIELD: workers.yield_address(),
-            Job.PORTS: workspace.ports,
+            Job.PORTS: len(ports),
             Job.DATA_OFFSET: _DATA_OFFSET,
         }
         self._job = memory.table([fields.get(field, 0) for field in range(Job.SIZE)])
-        self._drive = [workspace.functions.driver_call(addressof(self._job), n) for n in range(1 + self._helpers)]
+        self._drive = [functions.driver_call(addressof(self._job), n) for n in range(1 + self._helpers)]
 
     def run(self, arrays: tuple[Array, ...], first_sample: int = 0, samples: int = 1) -> None:
-        """`arrays` has a C-contiguous one for each port. More than one sample needs a workspace that goes by sample."""
+        """`arrays` has a C-contiguous one for each port. More than one sample needs `by_sample`."""
         job = self._job
         job[_ARRAYS], job[_FIRST_SAMPLE] = id(arrays) + _ITEMS_OFFSET, first_sample
-        if self.workspace.by_sample:
+        if self._by_sample:
             job[_TICKETS] = samples
         if self._helpers:
             workers.offer(self._join, self._helpers)

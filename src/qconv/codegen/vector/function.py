@@ -38,7 +38,7 @@ class Function:
         return constant(self.code, Type(element, lanes), number)
 
     def scalar(self, index: Index) -> Value:
-        return self.index.like(index)
+        return Value(self.code, Type(I64), self.index.like(index).name)
 
     def intrinsic(self, intrinsic: Intrinsic, result: Type, *arguments: Value) -> Value:
         # LLVM aborts the process on an instruction that the target lacks.
