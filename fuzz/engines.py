@@ -6,6 +6,7 @@ from collections import Counter
 from itertools import count
 
 from qconv.codegen.isa import ISAS
+from qconv.compiler.artifact import Sizes
 from tests.support.engines import NATIVE_ISAS, assert_engines_agree, target
 from tests.support.random_floats import random_floats
 from tests.support.random_graphs import random_graph, random_layer
@@ -23,7 +24,8 @@ def main():
             break
         make, isa = makers[seed % len(makers)], isas[seed % len(isas)]
         try:
-            assert_engines_agree(*make(seed), target(isa, checked=seed % 2 == 0), threads=1 + seed % 3)
+            sizes = Sizes(are_open=seed % 7 < 3)
+            assert_engines_agree(*make(seed), target(isa, checked=seed % 2 == 0), 1 + seed % 3, sizes=sizes)
             passed[make.__name__] += 1
         except Exception as error:
             failed += 1

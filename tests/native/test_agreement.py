@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from qconv.codegen.isa import ISAS
+from qconv.compiler.artifact import Sizes
 from qconv.compiler.planner import make_plan
 from qconv.kernels.paired import Paired
 from qconv.kernels.winograd import Winograd
@@ -13,6 +14,10 @@ from tests.support.layers import FAMILIES, layer
 from tests.support.random_floats import random_floats
 from tests.support.random_graphs import random_graph, random_layer
 from tests.support.sweeps import case
+
+
+def sizes_for(seed):
+    return Sizes(are_open=seed % 5 < 2)
 
 
 def cases(native, portable):
@@ -26,18 +31,20 @@ def cases(native, portable):
 
 @pytest.mark.parametrize(("isa", "seed"), cases(40, 6))
 def test_random_layer(isa, seed):
-    assert_engines_agree(*random_layer(seed), target(isa, checked=seed % 3 == 0), threads=1 + seed % 4)
+    assert_engines_agree(*random_layer(seed), target(isa, checked=seed % 3 == 0), 1 + seed % 4, sizes=sizes_for(seed))
 
 
 @pytest.mark.parametrize(("isa", "seed"), cases(22, 3))
 def test_random_graph(isa, seed):
     profile = list(PROFILES.values())[seed % len(PROFILES)]
-    assert_engines_agree(*random_graph(seed, profile), target(isa, checked=seed % 2 == 0), threads=1 + seed % 3)
+    assert_engines_agree(
+        *random_graph(seed, profile), target(isa, checked=seed % 2 == 0), 1 + seed % 3, sizes=sizes_for(seed)
+    )
 
 
 @pytest.mark.parametrize(("isa", "seed"), cases(24, 6))
 def test_random_floats(isa, seed):
-    assert_engines_agree(*random_floats(seed), target(isa, checked=seed % 2 == 0), threads=1 + seed % 3)
+    assert_engines_agree(*random_floats(seed), target(isa, checked=seed % 2 == 0), 1 + seed % 3, sizes=sizes_for(seed))
 
 
 @pytest.mark.parametrize("isa", NATIVE_ISAS)

@@ -8,6 +8,7 @@ import numpy as np
 
 from qconv import memory
 from qconv.codegen.isa import ISAS, runs_here
+from qconv.compiler.artifact import FIXED_SIZES
 from qconv.compiler.assembly import compile_graph
 from qconv.graph.limits import Limits
 from qconv.kernels.base import Target
@@ -39,7 +40,7 @@ def guarded_allocator(at_end, garbage):
     return allocate
 
 
-def run_native(graph, inputs, target, threads, allocate):
+def run_native(graph, inputs, target, threads, allocate, sizes=FIXED_SIZES):
     """The outputs, with every buffer that native code sees taken from `allocate`."""
 
     def array(tensor):
@@ -49,17 +50,17 @@ def run_native(graph, inputs, target, threads, allocate):
     for placed, x in zip(externals, inputs, strict=False):
         placed[...] = x
     with mock.patch.object(memory, "allocate", allocate):
-        artifact = compile_graph(graph, graph.outputs, target, threads, Limits())
+        artifact = compile_graph(graph, graph.outputs, target, threads, Limits(), sizes)
         assert NativeExecutable(artifact, None).run_in_place(tuple(externals)), "a kernel refused its data"
     for placed, x in zip(externals, inputs, strict=False):
         assert placed.tobytes() == x.tobytes(), "an input was changed"
     return externals[len(inputs) :]
 
 
-def assert_engines_agree(graph, inputs, target, threads=1, allocators=None):
+def assert_engines_agree(graph, inputs, target, threads=1, allocators=None, sizes=FIXED_SIZES):
     expected = run_graph(graph, dict(zip(graph.inputs, inputs, strict=True)), graph.outputs)
     for allocate in allocators or (guarded_allocator(True, 0xA5), guarded_allocator(False, 0x7F)):
-        for found, wanted in zip(run_native(graph, inputs, target, threads, allocate), expected, strict=True):
+        for found, wanted in zip(run_native(graph, inputs, target, threads, allocate, sizes), expected, strict=True):
             assert_same_bits(found, wanted)
 
 

@@ -103,7 +103,7 @@ class Session:
     def declared_graph(self) -> "Graph | None":
         """The graph for the file's own shapes, or None if it takes an input to settle it."""
         declared = [self.edges.tensors[name].shape for name in self.edges.inputs]
-        if self._shaping_inputs or self._has_open_sizes:
+        if self._shaping_inputs or self.edges.has_open_sizes:
             return None
         shapes = tuple(tuple(size if isinstance(size, int) else 1 for size in shape or ()) for shape in declared)
         try:
@@ -166,7 +166,9 @@ class Session:
                 identity = variant.digest and (sample_digest or variant.digest, traced)
                 lowered = partial(variant.lowered, by_sample, traced)
                 earlier, threads = self._latest.get((engine, traced)), self._thread_count
-                executable = prepare(lowered, engine, threads, self.limits, identity, self._has_open_sizes, earlier)
+                executable = prepare(
+                    lowered, engine, threads, self.limits, identity, self.edges.has_open_sizes, earlier
+                )
                 self._latest[engine, traced] = executable
             if sample_digest:
                 self._shared[sample_digest, engine, traced] = executable
@@ -177,12 +179,6 @@ class Session:
     def _trim(self) -> None:
         if self._ready.trim():
             self.direct.clear()  # or it would keep alive what was forgotten
-
-    @property
-    def _has_open_sizes(self) -> bool:
-        """Apart from the batch, whose samples mostly run one by one."""
-        shapes = (self.edges.tensors[name].shape for name in self.edges.inputs)
-        return any(shape is None or not all(isinstance(size, int) for size in shape[1:]) for shape in shapes)
 
     @cached_property
     def _shaping_inputs(self) -> list[str]:

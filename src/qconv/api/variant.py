@@ -77,6 +77,7 @@ class Variant:
 
         graph, source = self.graph(), self._source()
         declared = [source.tensors[name].shape for name in source.inputs]
-        takes_other_batches = any(not shape or not isinstance(shape[0], int) for shape in declared)
+        # With open sizes, a first batch finds its code compiled anyway, and the digest would slow each new size.
+        takes_other_batches = not source.has_open_sizes and any(x and not isinstance(x[0], int) for x in declared)
         sample = one_sample_of(graph) if (self.is_batch or takes_other_batches) and not self._values else None
         return digest(sample) if sample else None

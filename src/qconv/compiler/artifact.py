@@ -91,18 +91,6 @@ class CompiledStep(NamedTuple):
     nodes: list[str]
 
 
-class Sizes(NamedTuple):
-    """What the compiler knows of a model's other input sizes."""
-
-    are_open: bool = False
-    """Whether more are expected. Kernels then take their sizes at run time."""
-    earlier: Sequence[CompiledStep] = ()
-    """The steps for another size. Their choices are kept where that costs little, so that their code serves again."""
-
-
-FIXED_SIZES = Sizes()
-
-
 class Artifact(NamedTuple):
     weights: Array
     """What is packed for the steps that have weights, as bytes. Other input sizes mostly have the same."""
@@ -141,6 +129,18 @@ class Artifact(NamedTuple):
         inputs, outputs, steps, *rest = json.loads(record.tobytes())
         code, table = tuple(code.tobytes() for code in objects), tuple(CompiledStep(*step) for step in steps)
         return cls(weights, constants, code, _ports(inputs), _ports(outputs), table, *rest)
+
+
+class Sizes(NamedTuple):
+    """What the compiler knows of a model's other input sizes."""
+
+    are_open: bool = False
+    """Whether more are expected. Kernels then take their sizes at run time."""
+    earlier: Artifact | None = None
+    """For another size. Its choices are kept where that costs little, so that its code serves again."""
+
+
+FIXED_SIZES = Sizes()
 
 
 def _plain(value: DType | np.generic) -> object:

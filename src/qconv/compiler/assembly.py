@@ -38,7 +38,7 @@ _WORK_WORTH_WAKING = 400_000
 
 
 def plan_for(
-    graph: Graph, wanted: Sequence[str], target: Target, threads: int, earlier: Sequence[CompiledStep] = ()
+    graph: Graph, wanted: Sequence[str], target: Target, threads: int, earlier: Artifact | None = None
 ) -> tuple[Plan, int]:
     """The plan, and the threads that one sample is worth."""
     plan = make_plan(graph, wanted, target.isa, threads, earlier)

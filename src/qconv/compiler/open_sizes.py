@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from qconv.codegen.vector import I64
 from qconv.codegen.vector.size import SizeRecorder, Sizing
 from qconv.kernels.base import Emitter, Routine
 
@@ -40,7 +39,7 @@ def with_open_sizes(routine: Routine) -> tuple[OpenRoutine, list[int]]:
         if (table := known.sizing.table(sizes)) is not None:
             return known, table
     k = Emitter(routine)
-    recorder = SizeRecorder(k.buffer("sizes", I64))
+    recorder = SizeRecorder(k.f, 1 + routine.buffers.index("sizes"))
     routine.kernel.resized(lambda size: recorder.given(int(size))).emit(k)
     written.append(new := OpenRoutine(outline, recorder.sizing(), k.f.text(_ANY_NAME)))
     return new, new.sizing.table(sizes) or []

@@ -6,7 +6,7 @@ import numpy as np
 
 from qconv.codegen.isa import Isa
 from qconv.compiler.arena import with_arena
-from qconv.compiler.artifact import CompiledStep
+from qconv.compiler.artifact import Artifact
 from qconv.compiler.fusion import Cluster, fuse
 from qconv.compiler.maps import plan_map, plan_reduction
 from qconv.compiler.passes import prepared
@@ -25,9 +25,7 @@ from qconv.kernels.views import View, plain_order
 from qconv.reference import run_op
 
 
-def make_plan(
-    graph: Graph, wanted: Sequence[str], isa: Isa, threads: int, earlier: Sequence[CompiledStep] = ()
-) -> Plan:
+def make_plan(graph: Graph, wanted: Sequence[str], isa: Isa, threads: int, earlier: Artifact | None = None) -> Plan:
     graph = prepared(graph, wanted)
     storage = Storage(graph, wanted)
     schedule, undelivered = Schedule(graph, storage, isa, threads, earlier), dict(storage.results)

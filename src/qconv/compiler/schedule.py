@@ -1,11 +1,11 @@
 """The steps so far, and the choice of a kernel for each: the families make offers, and the cheapest wins."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from qconv.arithmetic.expr import variable
 from qconv.codegen.isa import Isa
-from qconv.compiler.artifact import CompiledStep
+from qconv.compiler.artifact import Artifact
 from qconv.compiler.storage import Storage
 from qconv.graph.lowered import Graph
 from qconv.kernels.convolution import Convolution
@@ -36,8 +36,8 @@ FAMILIES: dict[type[Request], tuple[type[KernelFamily], ...]] = {
 # Transformed inputs take room, which must stay in proportion to the graph's largest tensor.
 _SCRATCH_PER_TENSOR_BYTE = 6
 _FREE_SCRATCH_BYTES = 2**17
-_WORTH_NEW_CODE = 1.3
-_NEGLIGIBLE_COST = 20_000
+# Another input size keeps a step's code unless new code is this much quicker, and saves this share of the whole.
+_WORTH_NEW_CODE, _NEGLIGIBLE_SHARE = 1.3, 0.02
 
 Suits = Callable[[View], bool]
 
@@ -51,7 +51,7 @@ def _choice(step: Step) -> tuple[str, tuple[int, ...]]:
 
 
 class Schedule:
-    def __init__(self, graph: Graph, storage: Storage, isa: Isa, threads: int, earlier: Sequence[CompiledStep]) -> None:
+    def __init__(self, graph: Graph, storage: Storage, isa: Isa, threads: int, earlier: Artifact | None) -> None:
         self.tensors, self.storage, self.steps = graph.tensors, storage, list[Step]()
         self.covered: tuple[str, ...] = ()
         """The nodes that new steps are put down to."""
@@ -60,14 +60,15 @@ class Schedule:
         self.copies: dict[View, View] = {}
         """Transposed copies, which several reductions may share."""
         self._earlier: dict[tuple[str, ...], dict[tuple[str, tuple[int, ...]], None]] = {}
-        for step in earlier:
+        self._negligible_cost = _NEGLIGIBLE_SHARE * earlier.work / threads if earlier else 0
+        for step in earlier.steps if earlier else ():
             self._earlier.setdefault(tuple(step.nodes), {})[step.kernel, tuple(step.tile_shape)] = None
 
     def add(self, request: Request) -> None:
         best, earlier = min(self._offers(request, ()), key=self._cost), self._earlier.get(self.covered, {})
-        if _choice(best) not in earlier:
+        if earlier and _choice(best) not in earlier:
             known = (step for _, tile in earlier for step in self._offers(request, tile) if _choice(step) in earlier)
-            limit = _WORTH_NEW_CODE * self._cost(best) + _NEGLIGIBLE_COST
+            limit = _WORTH_NEW_CODE * self._cost(best) + self._negligible_cost
             best = next((step for step in known if self._cost(step) <= limit), best)
         self.steps.append(replace(best, nodes=self.covered))
 

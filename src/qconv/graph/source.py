@@ -73,3 +73,9 @@ class SourceGraph:
             raise InvalidValueError("the model has no outputs")
         if missing := [name for name in self.outputs if name not in written]:
             raise InvalidValueError(f"nothing writes the outputs {missing}")
+
+    @property
+    def has_open_sizes(self) -> bool:
+        """Whether an input has an axis of no fixed size, apart from the batch."""
+        shapes = (self.tensors[name].shape for name in self.inputs)
+        return any(shape is None or not all(isinstance(size, int) for size in shape[1:]) for shape in shapes)

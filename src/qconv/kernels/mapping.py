@@ -82,6 +82,13 @@ class Straight(_Mapper):
         grid = Grid.of(shape, (min(shape[-2], _UNIT_ELEMENTS // run), run), work, resources.threads)
         yield Step(cls(grid, accesses[:-1], accesses[-1], program, width), request, grid.tasks, work)
 
+    def resized(self, resize: Resize) -> Self:
+        kernel = super().resized(resize)
+        if self.grid.shape[-1] > self.width:
+            return kernel
+        shape, piece = ((*numbers[:-1], self.width) for numbers in (kernel.grid.shape, kernel.grid.piece))
+        return replace(kernel, grid=replace(kernel.grid, shape=shape, piece=piece))  # the width fixes the length anyway
+
     def emit(self, k: Emitter) -> None:
         length = self.grid.shape[-1]
         for corner in self.grid.corners(k):

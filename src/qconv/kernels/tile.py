@@ -16,6 +16,7 @@ DotKind: TypeAlias = Literal[
     "words", "pairs", "bytes", "matrix", "long", "clipped-bytes", "clipped-words", "fused", "unfused"
 ]
 _MOST_STEPS_WITHOUT_LOOP = 12
+_OPEN_PREFETCH_LINES = 2
 
 
 def dot_of(isa: Isa, kind: DotKind, element: Element = F32) -> Dot:
@@ -78,12 +79,13 @@ class Tile:
                 values = (dot.broadcast(pointer + step * dot.depth, k.isa.lanes) for pointer in x)
                 self.step(k, dot, state, values, w + step * size)
 
+        lines = ceil_div(self.prefetch_bytes, 64) if isinstance(self.prefetch_bytes, int) else _OPEN_PREFETCH_LINES
         looped = 0 if is_fixed and steps <= _MOST_STEPS_WITHOUT_LOOP else steps - steps % dot.unroll
         # Carried round the loop, since working it out from the counter takes an instruction more.
         state.append(weights)
         for first in k.f.range(0, looped, dot.unroll, state):
             w = state.pop()
-            for line in range(ceil_div(self.prefetch_bytes, 64)):
+            for line in range(lines):
                 (state[-1] + 64 * line).prefetch()
             state[-1] += self.prefetch_bytes
             unrolled(first, dot.unroll, w)

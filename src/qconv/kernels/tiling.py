@@ -57,7 +57,8 @@ class Workload:
     """For each pixel of a tile that may run on into the next row. None if that is free."""
     most_vectors: int = 4
     pixel_multiple: int = 1
-    has_narrow_last_block: bool = True
+    pads_tiles: bool = False
+    """Whether a tile is always whole, and so may run past the last pixel, or repeat channels before the last."""
     band_bytes: int = CACHE_BYTES
 
 
@@ -118,8 +119,8 @@ def _tilings(p: Workload, threads: int, only: tuple[int, ...]) -> Iterator[Tilin
             streaming += p.rows * p.row_bytes * _COST_PER_BYTE["second level"]
         for vectors in range(1, min(p.group_vectors, p.most_vectors) + 1):
             blocks = ceil_div(p.group_vectors, vectors)
-            computed = p.group_vectors if p.has_narrow_last_block else blocks * vectors
-            most = min(p.registers // vectors - 1, _MOST_PIXELS, last_pixels)
+            computed = blocks * vectors if p.pads_tiles else p.group_vectors
+            most = min(p.registers // vectors - 1, _MOST_PIXELS, band_pixels + 2 if p.pads_tiles else last_pixels)
             # A vector of weights that has left the first-level cache by the next tile takes longer to load.
             loads = computed * (2 if p.vector_bytes * vectors > FIRST_LEVEL_BYTES else 1)
             costs = []

@@ -11,6 +11,7 @@ them as it goes: one column of points for one slab of input channels at a time.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -157,7 +158,7 @@ class Winograd(KernelFamily):
             dot_cost=dot.cost,
             registers=isa.registers - 1 - dot.spare_registers,
             most_vectors=2 if taps else 4,
-            has_narrow_last_block=False,
+            pads_tiles=True,
             band_bytes=min(
                 resources.scratch_bytes // 2, _BAND_BYTES
             ),  # the rest holds the input itself and the filters
@@ -226,7 +227,8 @@ class Winograd(KernelFamily):
 
     @property
     def _product_stride(self) -> int:
-        return (self._patches | 1) * self.block_channels
+        """From one patch's products to the next one's."""
+        return (self.points + 1) * self.block_channels
 
     @property
     def _filter_size(self) -> int:
@@ -240,8 +242,8 @@ class Winograd(KernelFamily):
 
     @property
     def scratch_bytes(self) -> int:
-        point_bytes = 2 * self.slabs * self._point_stride + 4 * self._product_stride
-        return aligned(self.band.nbytes) + self._column_bytes + self.points * point_bytes
+        inputs, products = self.slabs * self.points * self._point_stride, self._patches * self._product_stride
+        return aligned(self.band.nbytes) + self._column_bytes + 2 * inputs + 4 * products
 
     def emit(self, k: Emitter) -> None:
         k.f.hides_counters = True
@@ -263,11 +265,11 @@ class Winograd(KernelFamily):
         for block in f.range(first_block, minimum(first_block + self.blocks_per_task, blocks)):
             for index, point, weights, upcoming in self._filters(k, filters, products, block):
                 inputs = transformed + (index * self.points + point) * self._point_stride
-                self._multiply(k, inputs, weights, products + point * self._product_stride, patches, upcoming)
+                self._multiply(k, inputs, weights, products + point * self.block_channels, patches, upcoming)
             for patch in f.range(0, patches):
                 row, column = self._corner(patch, rows)
                 corner = (sample, 0, first_row + row, column)
-                self._transform_output(k, products + patch * self.block_channels, corner, block)
+                self._transform_output(k, products + patch * self._product_stride, corner, block)
 
     def _corner(self, patch: Index, rows: Index) -> tuple[Index, Index]:
         """A patch's first output within the band. At the far edges it overlaps its neighbour."""
@@ -294,7 +296,7 @@ class Winograd(KernelFamily):
                 weights = k.constant("weights") + (block * self.points + point) * size
                 yield 0, point, weights, weights + size
             return
-        for at in f.range(0, self.points * self._product_stride if slabs > 1 else 0, self.block_channels):
+        for at in f.range(0, self._patches * self._product_stride if slabs > 1 else 0, self.block_channels):
             (products + at).store(f.constant(I32, 0, self.block_channels))
         share = ceil_div(9 * size, self.points)
         for index in f.range(0, slabs):
@@ -323,8 +325,11 @@ class Winograd(KernelFamily):
         tile, dot, slabs, slab, lanes = self.tile, k.isa.word_dot, self.slabs, self.slab_channels, k.isa.lanes
         ahead = [upcoming.view(U8)]
         for first in k.f.range(0, patches, tile.pixels, ahead):
-            patch, target = inputs + first * self.depth, products + first * self.block_channels
-            places = [target + vector * lanes for vector in range(tile.pixels * tile.vectors)]
+            patch, target = inputs + first * self.depth, products + first * self._product_stride
+            places = [
+                target + at * self._product_stride + vector * lanes
+                for at, vector in product(range(tile.pixels), range(tile.vectors))
+            ]
             sums = [place.load(lanes) for place in places] if slabs > 1 else zero_sums(k, len(places))
             state: list[Any] = [*sums, *ahead]
             tile.run(k, dot, state, [patch + at * self.depth for at in range(tile.pixels)], weights, slab // dot.depth)
@@ -333,7 +338,7 @@ class Winograd(KernelFamily):
                 place.store(total)
 
     def _transform_output(self, k: Emitter, products: Pointer, corner: tuple[Index, ...], block: Index) -> None:
-        algorithm, span, lanes, stride = ALGORITHMS[self.side], self.side + 2, k.isa.lanes, self._product_stride
+        algorithm, span, lanes, stride = ALGORITHMS[self.side], self.side + 2, k.isa.lanes, self.block_channels
 
         def transformed(points: Pointer, step: int) -> list[Value]:
             values = [(points + at * step).load(lanes) for at in range(span)]

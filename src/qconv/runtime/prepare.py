@@ -47,7 +47,7 @@ def prepare(
     from qconv.compiler.assembly import compile_graph
     from qconv.kernels.base import Target
 
-    sizes = Sizes(expects_sizes or bool(sibling), sibling.artifact.steps if sibling else ())
+    sizes = Sizes(expects_sizes or bool(sibling), sibling.artifact if sibling else None)
     artifact = compile_graph(*lowered(), Target(isa), threads, limits, sizes)
     if identity is not None:
         MODELS.put(key, artifact.to_parts())

@@ -32,7 +32,7 @@ class Function:
         """Keeps LLVM from rewriting the addresses in loops, which takes it long and gains nothing in a long body."""
         self._features, self._portable = features, portable
         self._fault_flag: Pointer | None = None
-        self._stack: list[str] = []
+        self._entry: list[str] = []
 
     def constant(self, element: Element, number: float, lanes: int | None = None) -> Value:
         return constant(self.code, Type(element, lanes), number)
@@ -118,10 +118,16 @@ class Function:
             for item, (type_, old), new in zip(carry, skipped, taken, strict=True)
         ]
 
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """What is written in here, which must not branch, runs first of all."""
+        body, self.code.lines = self.code.lines, self._entry
+        yield
+        self.code.lines = body
+
     def stack_array(self, entries: int) -> Pointer:
-        name = self.code.fresh("%v")
-        self._stack.append(f"{name} = alloca [{entries} x i64], align 64")
-        return Pointer(self.code, I64, name)
+        with self.at_entry():
+            return Pointer(self.code, I64, self.code.assign(f"alloca [{entries} x i64], align 64"))
 
     def call(self, function: Pointer, table: Pointer, index: Index) -> None:
         self.code.do(f"call void {function.address()}(ptr {table.address()}, {self.scalar(index).ir})")
@@ -139,7 +145,7 @@ class Function:
             self.code.do("ret void")
         attributes = 'nounwind "min-legal-vector-width"="512" "probe-stack"="inline-asm" "no-builtins"'
         head = f"define void @{name}(ptr %table, i64 %index) {attributes} {{\nentry:"
-        return "\n".join([*self.code.declarations, head, *self._stack, *self.code.lines, "}\n"])
+        return "\n".join([*self.code.declarations, head, *self._entry, *self.code.lines, "}\n"])
 
 
 def _operand(item: Value | Pointer) -> tuple[str, str]:

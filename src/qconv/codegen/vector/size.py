@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from qconv.codegen.vector.pointer import Pointer
+from qconv.codegen.vector.function import Function
 from qconv.codegen.vector.types import I64, Type
 from qconv.codegen.vector.value import Value
 
@@ -52,10 +52,12 @@ class Sizing:
 
 
 class SizeRecorder:
-    def __init__(self, table: Pointer) -> None:
-        self.table, self._given = table, 0
+    def __init__(self, f: Function, place: int) -> None:
+        """The table of sizes is at this `place` among the function's pointers."""
+        with f.at_entry():
+            self.f, self._table, self._given = f, f.table.load_pointer(place, I64), 0
         self.conditions: dict[int, int] = {}
-        self.loaded: dict[int, int] = {}
+        self._loaded: dict[int, Value] = {}
         self._terms: dict[_Term, int] = {}
 
     def given(self, value: int) -> Any:
@@ -66,8 +68,14 @@ class SizeRecorder:
     def size(self, term: _Term, value: int) -> "Size":
         return Size(self, self._terms.setdefault(term, len(self._terms)), value)
 
+    def loaded(self, term: int) -> Value:
+        if term not in self._loaded:
+            with self.f.at_entry():  # so that LLVM can move what it works out from a size out of the loops
+                self._loaded[term] = (self._table + len(self._loaded)).load()
+        return self._loaded[term]
+
     def sizing(self) -> Sizing:
-        return Sizing(tuple(self._terms), tuple(self.conditions.items()), tuple(self.loaded))
+        return Sizing(tuple(self._terms), tuple(self.conditions.items()), tuple(self._loaded))
 
 
 def _calculation(operation: str, reflected: bool = False) -> Callable[["Size", Any], Any]:
@@ -84,12 +92,11 @@ def _calculation(operation: str, reflected: bool = False) -> Callable[["Size", A
 
 class Size(Value):
     def __init__(self, recorder: SizeRecorder, term: int, value: int) -> None:
-        self.code, self.type = recorder.table.code, Type(I64)
+        self.code, self.type = recorder.f.code, Type(I64)
         self._recorder, self._term, self._value = recorder, term, value
 
     def loaded(self) -> Value:
-        places = self._recorder.loaded
-        return (self._recorder.table + places.setdefault(self._term, len(places))).load()
+        return self._recorder.loaded(self._term)
 
     @property
     def name(self) -> str:  # type: ignore[override]
