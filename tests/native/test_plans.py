@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from qconv.arithmetic import elementwise, functions
-from qconv.arithmetic.types import FLOAT32, UINT8
+from qconv.arithmetic.requantizer import Requantizer
+from qconv.arithmetic.rescale import Rescale
+from qconv.arithmetic.types import FLOAT32, INT8, INT32, UINT8
 from qconv.codegen.isa import ISAS
 from qconv.compiler.planner import make_plan
 from qconv.frontend.compositions import indexing
@@ -14,10 +16,11 @@ from qconv.graph.ops.conv import TransposedConv
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Concat, Pad
 from qconv.graph.ops.reduction import Reduce
-from qconv.graph.quantized import float_add
+from qconv.graph.quantized import float_add, rescaled_add
 from qconv.graph.window import Window
 from qconv.profiles import PROFILES
 from tests.support.engines import assert_engines_agree, target
+from tests.support.onnx_models import every_pair
 from tests.support.random_floats import RandomFloats
 from tests.support.random_graphs import RandomGraph, random_graph
 
@@ -120,3 +123,23 @@ def test_buffers_that_are_alive_together_do_not_overlap(seed):
         empty = not plan.buffers[b].nbytes
         assert empty or not together or plan.arena_offsets[a] + plan.buffers[a].nbytes <= plan.arena_offsets[b]
     assert plan.live_bytes <= plan.arena_bytes
+
+
+@pytest.mark.parametrize(("scales", "is_short"), [((0.0371, 0.0512, 0.0644), True), ((0.25, 0.25, 0.5), False)])
+def test_an_add_of_bytes_takes_a_short_formula_only_where_that_is_equal(scales, is_short):
+    """Scales that are powers of two give ties, which go away from zero. No sum of products rounds like that."""
+    g, rule = RandomGraph(8, PROFILES["tflite-micro"]), Rescale(rounding="half-away", rounds_twice=True)
+    a, b = g.start(((256, 256), INT8), ((256, 256), INT8))
+    common = 2 * max(scales[:2])
+    add = Map(
+        rescaled_add,
+        zero_points=(-5, 9),
+        left_shift=20,
+        rescales=tuple(Requantizer.of(rule, scale / common, 0, INT32) for scale in scales[:2]),
+        requantizer=Requantizer.of(rule, common / scales[2] / 2**20, 3, INT8, (-100, 127)),
+        subtracts=False,
+    )
+    graph, _ = g.finish([g.emit(add, a, b)])
+    (step,) = make_plan(graph, graph.outputs, ISAS["avx2"], 1).steps
+    assert any(each.primitive == "rescale" for each in step.kernel.program.instructions) != is_short
+    assert_engines_agree(graph, every_pair(INT8), target("avx2"))

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from qconv.arithmetic.types import BYTE_TYPES, Array, every_value
+from qconv.compiler.short_add import shortened
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.indexing import Gather, checked_index
@@ -65,6 +66,8 @@ def _taken_apart(node: Node, tensors: dict[str, Tensor]) -> Iterator[Node]:
                 yield replace(node, op=Reshape(tensors[node.output].shape), inputs=(sliced.output,))
                 return
         yield replace(node, inputs=(first, checked.output))
+    elif isinstance(op, Map):
+        yield replace(node, op=shortened(op, tensors[first], tensors[node.output]))
     else:
         yield node
 
