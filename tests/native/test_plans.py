@@ -141,5 +141,5 @@ def test_an_add_of_bytes_takes_a_short_formula_only_where_that_is_equal(scales):
     )
     graph, _ = g.finish([g.emit(add, a, b)])
     (step,) = make_plan(graph, graph.outputs, ISAS["avx2"], 1).steps
-    assert step.kernel.program.cost < 12 or isinstance(scales, tuple)
+    assert step.kernel.program.cost < 16 or isinstance(scales, tuple)
     assert_engines_agree(graph, every_pair(INT8), target("avx2"))

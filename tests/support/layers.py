@@ -18,6 +18,7 @@ FAMILIES = {
     "small 3 x 3": {"inputs": 130, "outputs": 64, "size": 3},
     "deep 3 x 3": {"inputs": 200, "outputs": 120, "size": 11},
     "grouped": {"inputs": 48, "outputs": 48, "size": 12, "groups": 12},
+    "wide groups": {"inputs": 60, "outputs": 120, "size": 16, "groups": 3},
     "depthwise": {"inputs": 72, "outputs": 72, "size": 29, "groups": 72},
     "narrow depthwise": {"inputs": 8, "outputs": 8, "size": 21, "groups": 8},
     "depthwise 5 x 5": {"inputs": 96, "outputs": 96, "size": 14, "groups": 96, "kernel": 5, "stride": 2},

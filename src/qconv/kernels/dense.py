@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ from qconv.kernels.convolution import Convolution
 from qconv.kernels.epilogue import Epilogue, Locate, Stripe
 from qconv.kernels.family import KernelFamily, Resources, Step
 from qconv.kernels.tile import DotKind, Tile, dot_of
-from qconv.kernels.tiling import CACHE_BYTES, FIRST_LEVEL_BYTES, Tiling, Workload, best_tiling, panel_sizes
+from qconv.kernels.tiling import CACHE_BYTES, Tiling, Workload, best_tiling
 
 _DEEPEST_CLIPPING_DOT = 4  # a gathered reduction reads this many places at a time, past the last one too
 
@@ -39,10 +39,10 @@ class Dense(KernelFamily):
     crosses_rows: bool
     """Whether a tile may run on into the next row. Tables then say where its pixels are."""
     block_channels: int
-    panel_blocks: int
-    """How many blocks take their turn at one tile's inputs before the next tile's."""
     blocks_per_task: int
     epilogue: Epilogue
+    panel_blocks: int = field(default=1, kw_only=True)
+    """How many blocks share what `prepared` makes of a tile's inputs."""
 
     @classmethod
     def offers(cls, request: Convolution, resources: Resources) -> Iterator[Step]:
@@ -67,8 +67,6 @@ class Dense(KernelFamily):
             return
         band = request.band(tiling.rows, dot.input, flips_sign)
         runs, run_length = reduction_runs(request, band, groups)
-        blocks = groups * ceil_div(workload.group_vectors, tiling.vectors)
-        block_bytes = steps * dot.depth * tiling.vectors * isa.lanes * stored.bytes
         kernel = cls(
             band=band,
             images=request.outer_images,
@@ -79,7 +77,6 @@ class Dense(KernelFamily):
             tile=tile_for(tiling, stored, tiling.rows * output.size[2], dot, isa, workload.weight_bytes),
             block_channels=tiling.vectors * isa.lanes,
             crosses_rows=tiling.crosses_rows,
-            panel_blocks=panel_sizes(blocks, tiling.blocks_per_task, FIRST_LEVEL_BYTES // 2 // block_bytes)[-1],
             blocks_per_task=tiling.blocks_per_task,
             epilogue=request.epilogue,
         )

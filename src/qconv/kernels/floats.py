@@ -51,7 +51,6 @@ class FloatDense(Dense):
             tile=tile,
             block_channels=tiling.vectors * isa.lanes,
             crosses_rows=tiling.crosses_rows,
-            panel_blocks=1,
             blocks_per_task=tiling.blocks_per_task,
             epilogue=request.epilogue,
             blocks=len(request.float_blocks),

@@ -23,7 +23,7 @@ from qconv.kernels.dense import Dense, reduction_runs, tile_for, workload_of
 from qconv.kernels.family import Resources, Step
 from qconv.kernels.pairing import Pairing, expected_extra_steps, pair_up, unsafe_share
 from qconv.kernels.tile import dot_of
-from qconv.kernels.tiling import CACHE_BYTES, best_tiling, panel_sizes
+from qconv.kernels.tiling import CACHE_BYTES, best_tiling
 from qconv.memory import aligned
 
 _SAMPLED_WEIGHTS = 2**13
@@ -65,7 +65,7 @@ class Paired(Dense):
                     + _EXTRA_STEP_COST * expected_extra_steps(unsafe, width, size * width),
                     size,
                 )
-                for size in panel_sizes(blocks, blocks_per_task or blocks, most)
+                for size in _panel_sizes(blocks, blocks_per_task or blocks, most)
             )
 
         extras = tuple(round(best_panel(vectors)[0], 2) for vectors in range(1, 5))
@@ -175,3 +175,11 @@ class Paired(Dense):
 
     def describe(self) -> str:
         return f"dense paired {self.tile.pixels}x{self.block_channels}"
+
+
+def _panel_sizes(blocks: int, blocks_per_task: int, most: int) -> list[int]:
+    """The numbers of blocks, up to `most`, that a panel can have and leave the tasks as they are."""
+    sizes = range(1, max(most, 1) + 1)
+    if blocks_per_task >= blocks:
+        return sorted({ceil_div(blocks, ceil_div(blocks, size)) for size in sizes})
+    return [size for size in sizes if blocks_per_task % size == 0]

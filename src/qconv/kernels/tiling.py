@@ -10,7 +10,7 @@ from qconv.kernels.family import Resources
 
 CACHE_BYTES = 300_000
 """What a task may keep in the second-level cache, which has 512 KB or more on the CPUs that matter."""
-FIRST_LEVEL_BYTES = 24_000
+_FIRST_LEVEL_BYTES = 24_000
 _MOST_PIXELS = 8  # each may need a pointer register
 _TASK_COST = 300
 _SHARED_TASK_COST = 1_500
@@ -75,16 +75,9 @@ class Tiling(NamedTuple):
 def band_heights(rows: int, row_bytes: int, threads: int, band_bytes: int = CACHE_BYTES) -> Iterator[int]:
     """A few even divisions of the rows, from the tallest that fits the cache."""
     fewest = ceil_div(rows, max(band_bytes // row_bytes, 1))
-    counts = {fewest, fewest + 1, ceil_div(rows, max(FIRST_LEVEL_BYTES // row_bytes, 1))}
+    counts = {fewest, fewest + 1, ceil_div(rows, max(_FIRST_LEVEL_BYTES // row_bytes, 1))}
     counts |= {ceil_div(fewest, threads) * threads * factor for factor in (1, 2, 3, 4, 8)}
     yield from sorted({ceil_div(rows, count) for count in counts}, reverse=True)
-
-
-def panel_sizes(blocks: int, blocks_per_task: int, most: int) -> list[int]:
-    """The numbers of blocks, up to `most`, that a panel can have and leave the tasks as they are."""
-    if blocks_per_task >= blocks:
-        return sorted({ceil_div(blocks, ceil_div(blocks, size)) for size in range(1, max(most, 1) + 1)})
-    return [size for size in range(1, max(most, 1) + 1) if blocks_per_task % size == 0]
 
 
 def pixels_along(length: int, most: int, resources: Resources) -> int:
@@ -115,14 +108,14 @@ def _tilings(p: Workload, threads: int, only: tuple[int, ...]) -> Iterator[Tilin
         splits = {1} if enough_bands else {1, threads, 2 * threads, 4 * threads}
         level = "third level" if p.weight_bytes > CACHE_BYTES // 2 else "second level"
         streaming = bands * (p.band_cost + p.weight_bytes * _COST_PER_BYTE[level])
-        if rows * p.row_bytes > FIRST_LEVEL_BYTES:
+        if rows * p.row_bytes > _FIRST_LEVEL_BYTES:
             streaming += p.rows * p.row_bytes * _COST_PER_BYTE["second level"]
         for vectors in range(1, min(p.group_vectors, p.most_vectors) + 1):
             blocks = ceil_div(p.group_vectors, vectors)
             computed = blocks * vectors if p.pads_tiles else p.group_vectors
             most = min(p.registers // vectors - 1, _MOST_PIXELS, band_pixels + 2 if p.pads_tiles else last_pixels)
             # A vector of weights that has left the first-level cache by the next tile takes longer to load.
-            loads = computed * (2 if p.vector_bytes * vectors > FIRST_LEVEL_BYTES else 1)
+            loads = computed * (2 if p.vector_bytes * vectors > _FIRST_LEVEL_BYTES else 1)
             costs = []
             for pixels in range(1 if only else max(most - 2, 1), most + 1):
                 if pixels % p.pixel_multiple == 0:

@@ -1,102 +1,34 @@
-"""3 x 3 convolution by Winograd's minimal filtering, exactly, in integers.
-
-F(2 x 2) takes 2.25 times fewer multiplies and F(4 x 4) four times fewer. Their filter transforms have fractions, so
-they are scaled up to integers, and the result is `gain` times the sum, modulo 2**32. The odd part of the gain has an
-inverse modulo 2**32 and a shift removes the rest, so the sum is exact if it fits in the bits that remain.
+"""3 x 3 convolution by Winograd's method: transform patches of input, multiply point by point, transform back.
 
 Transformed filters are eight times as large as the model's. Where they would not stay in the cache, the kernel makes
 them as it goes: one column of points for one slab of input channels at a time.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
 from qconv.codegen.isa import Isa
 from qconv.codegen.vector import I8, I16, I32, U8, Element, Index, Pointer, Value, minimum
 from qconv.kernels.band import Band, Image, NamedImages, resized_images
-from qconv.kernels.base import Constants, Emitter, Resize, ceil_div, cover_starts
+from qconv.kernels.base import Constants, Emitter, Resize, ceil_div
 from qconv.kernels.convolution import Convolution, along_row
 from qconv.kernels.dense import tile_for
 from qconv.kernels.epilogue import Epilogue, Stripe
 from qconv.kernels.family import KernelFamily, Resources, Step
 from qconv.kernels.tile import Tile, zero_sums
 from qconv.kernels.tiling import CACHE_BYTES, Workload, best_tiling
+from qconv.kernels.winograd_transforms import ALGORITHMS, transform_square
 from qconv.memory import aligned
 
 _LARGEST_INPUT = 128  # inputs are staged as int8
 _MOST_FILTER_BYTES = 1_500_000  # beyond this, streaming transformed filters takes as long as making them
 _SLAB_WORDS = 512  # of one point for one vector: two vectors' filters then stay in the first-level cache
 _BAND_BYTES = CACHE_BYTES * 8 // 7  # a second band would stream or make all the filters again
-
-Transform: TypeAlias = Callable[[Sequence[Any]], list[Any]]
-
-
-@dataclass(frozen=True)
-class Algorithm:
-    """The three transforms along one axis."""
-
-    filter: Transform
-    scales: tuple[int, ...]
-    """A factor for each point, which either the filters or the products take."""
-    input: Transform
-    output: Transform
-    odd_gain: int
-    gain_bits: int
-    largest_weight: int
-    """Beyond this, a transformed filter may not fit 16 bits."""
-
-    def scaled(self, points: Sequence[Any]) -> list[Any]:
-        return [point * scale for point, scale in zip(points, self.scales, strict=True)]
-
-    @property
-    def largest_sum(self) -> int:
-        return 2 ** (31 - self.gain_bits) - 1
-
-
-def _filter_4(g: Sequence[Any]) -> list[Any]:
-    ends, weighted, twice = g[0] + g[2], g[0] + (g[2] << 2), g[1] + g[1]
-    return [g[0], ends + g[1], ends - g[1], weighted + twice, weighted - twice, g[2]]
-
-
-def _input_4(d: Sequence[Any]) -> list[Any]:
-    even, odd = d[4] - (d[2] << 2), d[3] - (d[1] << 2)
-    near_even, near_odd = d[4] - d[2], d[3] - d[1]
-    twice = near_odd + near_odd
-    first, last = ((d[0] - d[2]) << 2) + near_even, d[5] - d[3] - (near_odd << 2)
-    return [first, even + odd, even - odd, near_even + twice, near_even - twice, last]
-
-
-def _output_4(m: Sequence[Any]) -> list[Any]:
-    sum_1, gap_1, sum_2, gap_2 = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
-    twice = gap_2 + gap_2
-    return [m[0] + sum_1 + sum_2, gap_1 + twice, sum_1 + (sum_2 << 2), gap_1 + ((twice + m[5]) << 2)]
-
-
-ALGORITHMS = {
-    2: Algorithm(
-        lambda g: [g[0], g[0] + g[2] + g[1], g[0] + g[2] - g[1], g[2]],
-        (2, 1, 1, 2),
-        lambda d: [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]],
-        lambda m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]],
-        odd_gain=1,
-        gain_bits=2,
-        largest_weight=32767 // 9,
-    ),
-    4: Algorithm(
-        _filter_4, (6, -4, -4, 1, 1, 6), _input_4, _output_4, odd_gain=9, gain_bits=6, largest_weight=32767 // 144
-    ),
-}
-"""By the side of the square of outputs that one patch of input gives."""
-
-
-def transform_square(transform: Transform, square: Sequence[Sequence[Any]]) -> Iterator[Any]:
-    """Transform rows, then columns. The result lists the transformed square column by column."""
-    return (value for column in zip(*map(transform, square), strict=True) for value in transform(column))
 
 
 @dataclass(frozen=True)
@@ -105,6 +37,7 @@ class Winograd(KernelFamily):
     """Its rows are a multiple of `side`."""
     images: NamedImages
     """The output, and then the epilogue's operands."""
+    groups: int
     side: int
     tile: Tile
     """Its pixels are patches, and its stored type is that of the transformed filters."""
@@ -112,7 +45,7 @@ class Winograd(KernelFamily):
     """The type of the packed filters, if the kernel transforms them."""
     slabs: int
     slab_channels: int
-    """A multiple of 8, for whole rounds of the tile's loop."""
+    """Of one group. A multiple of 8, for whole rounds of the tile's loop."""
     block_channels: int
     blocks_per_task: int
     epilogue: Epilogue
@@ -120,7 +53,7 @@ class Winograd(KernelFamily):
     @classmethod
     def offers(cls, request: Convolution, resources: Resources) -> Iterator[Step]:
         op, source, output = request.op, request.image("input"), request.image("output")
-        if op.window.kernel != (1, 3, 3) or set(op.window.strides + op.window.dilations) != {1} or op.groups > 1:
+        if op.window.kernel != (1, 3, 3) or set(op.window.strides + op.window.dilations) != {1}:
             return
         if op.order or op.wide or op.clipped_pairs or source.element.bits != 8 or output.size[0] > 1:
             return
@@ -133,50 +66,54 @@ class Winograd(KernelFamily):
 
     @classmethod
     def _offer(cls, request: Convolution, side: int, resources: Resources) -> Step | None:
-        isa = resources.isa
-        output, dot, words = request.image("output"), isa.word_dot, isa.vector_bytes // 2
-        points, across, size = (side + 2) ** 2, ceil_div(output.size[2], side), request.op.weights.size
-        taps = None if (filter_bytes := 2 * points * size // 9) <= _MOST_FILTER_BYTES else I16
-        taps = I8 if taps and request.weights_fit_bytes else taps
-        slabs = ceil_div(request.op.input_channels, _SLAB_WORDS // isa.lanes) if taps else 1
-        slab = ceil_div(request.op.input_channels, 8 * slabs) * 8
-        depth = slabs * slab
+        op, isa, output = request.op, resources.isa, request.image("output")
+        dot, words, inputs = isa.word_dot, isa.vector_bytes // 2, op.weights.shape[-1]
+        points, across, outputs = (side + 2) ** 2, ceil_div(output.size[2], side), output.channels // op.groups
+        filter_bytes = 2 * points * op.weights.size // 9
+        taps = None if filter_bytes <= _MOST_FILTER_BYTES or op.groups > 1 else I8 if request.weights_fit_bytes else I16
+        slabs = ceil_div(inputs, _SLAB_WORDS // isa.lanes) if taps else 1
+        depth = slabs * (slab := ceil_div(inputs, 8 * slabs) * 8)
         workload = Workload(
             images=request.samples,
             rows=ceil_div(output.size[1], side),
             row_pixels=across,
-            groups=1,
-            group_vectors=ceil_div(output.channels, isa.lanes),
+            groups=op.groups,
+            group_vectors=ceil_div(outputs, isa.lanes),
             steps=points * (depth // dot.depth + 2 * slabs),
-            row_bytes=across * points * (2 * depth + 8 * isa.lanes),
-            row_cost=across * points * ceil_div(depth, words) * (4 + side),
+            row_bytes=across * points * (2 * op.input_channels + 8 * isa.lanes),
+            row_cost=across * points * ceil_div(op.input_channels, words) * (4 + side),
             halo_cost=0,
-            band_cost=points * (1 + side) * depth * output.channels / words if taps else 0,
-            weight_bytes=size * taps.bytes if taps else filter_bytes,
+            band_cost=points * (1 + side) * depth * outputs / words if taps else 0,
+            weight_bytes=op.weights.size * taps.bytes if taps else filter_bytes,
             vector_bytes=0 if taps else 2 * depth * isa.lanes,
             finish_cost=points * (2 + side) + side**2 * 10,
             dot_cost=dot.cost,
             registers=isa.registers - 1 - dot.spare_registers,
-            most_vectors=2 if taps else 4,
+            most_vectors=min(2 if taps else 4, outputs // isa.lanes),
             pads_tiles=True,
-            band_bytes=min(
-                resources.scratch_bytes // 2, _BAND_BYTES
-            ),  # the rest holds the input itself and the filters
+            band_bytes=min(resources.scratch_bytes * 2 // 3, _BAND_BYTES),  # the rest holds the input itself
         )
-        tiling = best_tiling(workload, resources)
-        if not tiling or (width := tiling.vectors * isa.lanes) > output.channels:
+        if not (tiling := best_tiling(workload, resources)):
             return None
-        band = request.band(tiling.rows * side, I8, flips_sign=request.image("input").element == U8)
-        tile = tile_for(tiling, I16, tiling.rows * across, dot, isa, 0 if taps else filter_bytes)
         kernel = cls(
-            band, request.outer_images, side, tile, taps, slabs, slab, width, tiling.blocks_per_task, request.epilogue
+            band=request.band(tiling.rows * side, I8, flips_sign=request.image("input").element == U8),
+            images=request.outer_images,
+            groups=op.groups,
+            side=side,
+            tile=tile_for(tiling, I16, tiling.rows * across, dot, isa, 0 if taps else filter_bytes),
+            taps=taps,
+            slabs=slabs,
+            slab_channels=slab,
+            block_channels=tiling.vectors * isa.lanes,
+            blocks_per_task=tiling.blocks_per_task,
+            epilogue=request.epilogue,
         )
-        tasks = request.samples * band.count * kernel.tasks_per_band
+        tasks = request.samples * kernel.band.count * kernel.tasks_per_band
         return Step(kernel, request, tasks, tiling.work, kernel.scratch_bytes)
 
     def pack(self, request: Convolution, isa: Isa) -> Constants:
         centered, width, slabs, slab = request.centered_weights(), self.block_channels, self.slabs, self.slab_channels
-        channels = (cover_starts(self.output.channels, width)[:, None] + np.arange(width)).ravel()
+        channels = np.add.outer([self._starts_of(block)[1] for block in range(self._blocks)], range(width)).ravel()
         taps = np.zeros((len(channels), 9, slabs * slab), centered.dtype)
         taps[..., : centered.shape[-1]] = centered[channels].reshape(len(channels), 9, -1)
         blocks = taps.reshape(-1, width, 9, slabs, slab).transpose(0, 3, 2, 1, 4)
@@ -205,11 +142,22 @@ class Winograd(KernelFamily):
     @property
     def depth(self) -> int:
         """Of a patch's transformed inputs in one slab, rounded up to whole vectors of words."""
-        return ceil_div(self.slab_channels, 16) * 16
+        return ceil_div(self.band.source.channels // self.groups * (self.groups - 1) + self.slab_channels, 16) * 16
 
     @property
     def tasks_per_band(self) -> int:
-        return ceil_div(ceil_div(self.output.channels, self.block_channels), self.blocks_per_task)
+        return ceil_div(self._blocks, self.blocks_per_task)
+
+    @property
+    def _blocks(self) -> int:
+        return self.groups * ceil_div(self.output.channels // self.groups, self.block_channels)
+
+    def _starts_of(self, block: Any) -> tuple[Any, Any]:
+        """A block's first input channel and first output channel. A group's last block overlaps the one before."""
+        per_group, outputs = self._blocks // self.groups, self.output.channels // self.groups
+        group = block // per_group if self.groups > 1 else 0
+        within = minimum((block - group * per_group) * self.block_channels, outputs - self.block_channels)
+        return group * (self.band.source.channels // self.groups), group * outputs + within
 
     @property
     def _across(self) -> int:
@@ -261,15 +209,16 @@ class Winograd(KernelFamily):
             for index in f.range(0, slabs):
                 target = transformed + (index * (self.points * self._point_stride) + patch * self.depth)
                 self._transform_input(k, staged + index * slab, target, *self._corner(patch, rows))
-        first_block, blocks = chunk * self.blocks_per_task, ceil_div(self.output.channels, self.block_channels)
-        for block in f.range(first_block, minimum(first_block + self.blocks_per_task, blocks)):
+        first_block = chunk * self.blocks_per_task
+        for block in f.range(first_block, minimum(first_block + self.blocks_per_task, self._blocks)):
+            first_input, channel = self._starts_of(block)
             for index, point, weights, upcoming in self._filters(k, filters, products, block):
-                inputs = transformed + (index * self.points + point) * self._point_stride
+                inputs = transformed + first_input + (index * self.points + point) * self._point_stride
                 self._multiply(k, inputs, weights, products + point * self.block_channels, patches, upcoming)
             for patch in f.range(0, patches):
                 row, column = self._corner(patch, rows)
                 corner = (sample, 0, first_row + row, column)
-                self._transform_output(k, products + patch * self._product_stride, corner, block)
+                self._transform_output(k, products + patch * self._product_stride, corner, block, channel)
 
     def _corner(self, patch: Index, rows: Index) -> tuple[Index, Index]:
         """A patch's first output within the band. At the far edges it overlaps its neighbour."""
@@ -337,7 +286,9 @@ class Winograd(KernelFamily):
             for place, total in zip(places, sums, strict=True):
                 place.store(total)
 
-    def _transform_output(self, k: Emitter, products: Pointer, corner: tuple[Index, ...], block: Index) -> None:
+    def _transform_output(
+        self, k: Emitter, products: Pointer, corner: tuple[Index, ...], block: Index, channel: Index
+    ) -> None:
         algorithm, span, lanes, stride = ALGORITHMS[self.side], self.side + 2, k.isa.lanes, self.block_channels
 
         def transformed(points: Pointer, step: int) -> list[Value]:
@@ -351,7 +302,6 @@ class Winograd(KernelFamily):
                     (points + at * stride).store(value)
 
         position = block * self.block_channels
-        channel = minimum(position, self.output.channels - self.block_channels)
         for y in k.f.range(0, self.side):
             points, by_vector = products + y * stride, []
             for vector, bias in enumerate(self.epilogue.bias(k, position, self.tile.vectors)):
