@@ -17,6 +17,7 @@ FAMILIES = {
     "3 x 3": {"inputs": 40, "outputs": 72, "size": 23},
     "small 3 x 3": {"inputs": 130, "outputs": 64, "size": 3},
     "deep 3 x 3": {"inputs": 200, "outputs": 120, "size": 11},
+    "uint8 weights": {"inputs": 70, "outputs": 90, "size": 15, "stride": 2, "weight_zero_point": 141},
     "grouped": {"inputs": 48, "outputs": 48, "size": 12, "groups": 12},
     "wide groups": {"inputs": 60, "outputs": 120, "size": 16, "groups": 3},
     "depthwise": {"inputs": 72, "outputs": 72, "size": 29, "groups": 72},
@@ -25,7 +26,19 @@ FAMILIES = {
 }
 
 
-def layer(inputs, outputs, size, kernel=3, stride=1, groups=1, match="onnxruntime", weights=None, x=None, seed=0):
+def layer(
+    inputs,
+    outputs,
+    size,
+    kernel=3,
+    stride=1,
+    groups=1,
+    match="onnxruntime",
+    weights=None,
+    x=None,
+    seed=0,
+    weight_zero_point=None,
+):
     """The graph and its inputs. The outputs spread over their range."""
     g = RandomGraph(seed, PROFILES[match])
     dtype = UINT8 if g.profile.family == "onnx" else INT8
@@ -35,8 +48,8 @@ def layer(inputs, outputs, size, kernel=3, stride=1, groups=1, match="onnxruntim
         INT8
     )
     op = Conv(
-        weights=weights,
-        weight_zero_points=np.zeros(outputs, np.int64),
+        weights=weights if weight_zero_point is None else weights.view(UINT8) ^ 0x80,
+        weight_zero_points=np.full(outputs, weight_zero_point or 0, np.int64),
         bias=g.rng.integers(-5000, 5000, outputs),
         input_zero_point=100,
         window=Window.of((kernel,) * 2, (stride,) * 2, pads=(kernel // 2,) * 4),

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from qconv.arithmetic.expr import Expr, cast, variable
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import INT8, INT32, INT64, Array, type_range
+from qconv.arithmetic.types import BYTE_TYPES, INT8, INT32, INT64, Array, type_range
 from qconv.codegen.isa import Isa
 from qconv.codegen.vector import Element, Index
 from qconv.graph.ops.conv import Conv
@@ -84,6 +84,25 @@ class Convolution(Request):
     def weights_fit_bytes(self) -> bool:
         is_plain = self.op.weights.dtype == INT8 and not self.op.weight_zero_points.any()
         return is_plain or (self.weight_range[0] >= -128 and self.weight_range[1] <= 127)
+
+    @property
+    def can_keep_bytes(self) -> bool:
+        """Whether `byte_weights` can serve a dense kernel, if need be with the sums of its windows."""
+        return self.weights_fit_bytes or (
+            self.op.groups == 1 and not self.op.wide and self.op.weights.dtype in BYTE_TYPES
+        )
+
+    def byte_weights(self) -> Array:
+        """The centered weights, less their `excess`."""
+        weights = self.op.weights
+        if self.weights_fit_bytes:
+            return self.centered_weights()
+        return weights if weights.dtype == INT8 else (weights ^ 0x80).view(INT8)
+
+    @property
+    def excess(self) -> Array:
+        """For each channel, if the weights do not fit bytes."""
+        return (0 if self.op.weights.dtype == INT8 else 128) - self.op.weight_zero_points
 
     @cached_property
     def weight_magnitudes(self) -> Array:

@@ -12,7 +12,8 @@ from qconv.codegen.vector import I64, Index, Pointer, Value, minimum
 from qconv.kernels.band import Band, NamedImages, resized_images
 from qconv.kernels.base import Constants, Emitter, Resize, ceil_div, cover, cover_starts, dot_product
 from qconv.kernels.convolution import Convolution, along_row
-from qconv.kernels.dense import Dense, block_lanes, workload_of
+from qconv.kernels.dense import Dense
+from qconv.kernels.dense_choices import block_lanes, workload_of
 from qconv.kernels.epilogue import Epilogue, Stripe
 from qconv.kernels.family import KernelFamily, Resources, Step
 from qconv.kernels.tile import DotKind, Tile, block_ends, dot_of, sum_in_blocks, zero_sums

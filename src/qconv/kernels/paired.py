@@ -19,12 +19,12 @@ from qconv.codegen.isa.generic import SEGMENT_BYTES
 from qconv.codegen.vector import I8, I64, U8, Index, Pointer
 from qconv.kernels.base import Constants, Emitter, ceil_div
 from qconv.kernels.convolution import Convolution
-from qconv.kernels.dense import Dense, reduction_runs, tile_for, workload_of
+from qconv.kernels.dense import Dense
+from qconv.kernels.dense_choices import reduction_runs, tile_for, workload_of
 from qconv.kernels.family import Resources, Step
 from qconv.kernels.pairing import Pairing, expected_extra_steps, pair_up, unsafe_share
 from qconv.kernels.tile import dot_of
 from qconv.kernels.tiling import CACHE_BYTES, best_tiling
-from qconv.memory import aligned
 
 _SAMPLED_WEIGHTS = 2**13
 _WEIGHTS_AT_ONCE = 2**20
@@ -44,7 +44,7 @@ class Paired(Dense):
         op, output, isa, dot = request.op, request.image("output"), resources.isa, resources.isa.clipping_dot
         if not dot or isa.byte_dot or op.order or op.groups > 1 or op.wide or op.clipped_pairs:
             return
-        if request.image("input").element.bits != 8 or not request.weights_fit_bytes:
+        if request.image("input").element.bits != 8 or not request.can_keep_bytes:
             return
         if output.size[1] * output.size[2] < _FEWEST_PIXELS and op.weights.size > CACHE_BYTES:
             return
@@ -52,7 +52,7 @@ class Paired(Dense):
         row = request.band(1, dot.input, flips_sign)
         runs, run_length = reduction_runs(request, row, 1)
         depth = len(runs) * ceil_div(run_length, dot.depth) * dot.depth
-        unsafe = unsafe_share(request.centered_weights()[: ceil_div(_SAMPLED_WEIGHTS, depth)])
+        unsafe = unsafe_share(request.byte_weights()[: ceil_div(_SAMPLED_WEIGHTS, depth)])
         reordering = _REORDERING_COST * len(runs) * ceil_div(run_length, isa.vector_bytes) * isa.vector_bytes / depth
 
         def best_panel(vectors: int, blocks_per_task: int | None = None) -> tuple[float, int]:
@@ -69,7 +69,7 @@ class Paired(Dense):
             )
 
         extras = tuple(round(best_panel(vectors)[0], 2) for vectors in range(1, 5))
-        workload = workload_of(request, isa, row, dot, 1, depth // dot.depth)
+        workload = workload_of(request, isa, row, dot, 1, depth // dot.depth, not request.weights_fit_bytes)
         tiling = best_tiling(replace(workload, dot_cost=_DOT_COST, extra_steps=extras), resources)
         if not tiling:
             return
@@ -89,8 +89,9 @@ class Paired(Dense):
             panel_blocks=best_panel(tiling.vectors, tiling.blocks_per_task)[1],
             blocks_per_task=tiling.blocks_per_task,
             epilogue=request.epilogue,
+            sums_windows=not request.weights_fit_bytes,
         )
-        scratch_bytes = aligned(band.nbytes) + tiling.pixels * kernel._stride(isa)
+        scratch_bytes = kernel.scratch_bytes + tiling.pixels * kernel._stride(isa)
         yield Step(kernel, request, request.samples * kernel.tasks, tiling.work, scratch_bytes)
 
     def pack(self, request: Convolution, isa: Isa) -> Constants:
@@ -98,12 +99,13 @@ class Paired(Dense):
         channels = np.minimum(np.arange(ceil_div(self.output.channels, width) * width), self.output.channels - 1)
         # A part at a time, since pairing takes several times the weights' size in temporary memory.
         count = ceil_div(_WEIGHTS_AT_ONCE, self.depth * width) * width
+        all_weights = request.byte_weights()
         parts = (
-            self._packed(self._paired(request.centered_weights()[channels[at : at + count]], width))
+            self._packed(self._paired(all_weights[channels[at : at + count]], width))
             for at in range(0, len(channels), count)
         )
         orders, masks, offsets, weights, extra, extra_weights = map(np.concatenate, zip(*parts, strict=True))
-        constants = request.constants(isa, self.band, channels)
+        constants = self.constants(request, isa, channels)
         constants["bias"] += offsets
         return constants | {
             "orders": np.pad(orders.ravel(), (0, isa.vector_bytes)),
@@ -150,7 +152,7 @@ class Paired(Dense):
         super().emit(k)
 
     def prepared(self, k: Emitter, inputs: list[Pointer], panel: Index) -> list[Pointer]:
-        start, width = k.buffer("scratch", U8) + aligned(self.band.nbytes), k.isa.vector_bytes
+        start, width = k.buffer("scratch", U8) + self.scratch_bytes, k.isa.vector_bytes
         reordered = [start + pixel * self._stride(k.isa) for pixel in range(len(inputs))]
         for run in k.f.range(0, len(self.runs)):
             offset, place = self.run_start(k, run), run * self.run_length

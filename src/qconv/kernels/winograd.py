@@ -17,7 +17,7 @@ from qconv.codegen.vector import I8, I16, I32, U8, Element, Index, Pointer, Valu
 from qconv.kernels.band import Band, Image, NamedImages, resized_images
 from qconv.kernels.base import Constants, Emitter, Resize, ceil_div
 from qconv.kernels.convolution import Convolution, along_row
-from qconv.kernels.dense import tile_for
+from qconv.kernels.dense_choices import tile_for
 from qconv.kernels.epilogue import Epilogue, Stripe
 from qconv.kernels.family import KernelFamily, Resources, Step
 from qconv.kernels.tile import Tile, zero_sums
