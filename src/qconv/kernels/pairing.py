@@ -96,9 +96,10 @@ def _count(bits: Array) -> Array:
 
 
 def unsafe_share(weights: Array) -> float:
-    """Of the pairs of such weights, before any search."""
+    """Of the pairs of such weights, before any search. It is rounded, so that like layers get the same kernel."""
     magnitudes = np.abs(weights.ravel().astype(np.int16))
-    return np.count_nonzero(magnitudes[:-1] + magnitudes[1:] > _SAFE_SUM) / magnitudes.size / 2
+    share = np.count_nonzero(magnitudes[:-1] + magnitudes[1:] > _SAFE_SUM) / magnitudes.size / 2
+    return share and 1.5 ** round(math.log(share, 1.5))
 
 
 def expected_extra_steps(unsafe: float, block_channels: int, panel_channels: int) -> float:

@@ -12,6 +12,7 @@ CACHE_BYTES = 300_000
 """What a task may keep in the second-level cache, which has 512 KB or more on the CPUs that matter."""
 _FIRST_LEVEL_BYTES = 24_000
 _MOST_PIXELS = 8  # each may need a pointer register
+_NARROW_BLOCK_HANDICAP = 1.03  # a narrow last block doubles the code, and so the time to compile it
 _TASK_COST = 300
 _SHARED_TASK_COST = 1_500
 _SHARING_COST = 8_000  # the hand-over, and results that must cross between cores
@@ -130,6 +131,7 @@ def _tilings(p: Workload, threads: int, only: tuple[int, ...]) -> Iterator[Tilin
             if not costs:
                 continue
             multiplying, pixels, crosses_rows = min(costs)
+            multiplying *= _NARROW_BLOCK_HANDICAP if computed % vectors else 1
             for chunks in splits:
                 per_task = ceil_div(p.groups * blocks, chunks)
                 chunks = ceil_div(p.groups * blocks, per_task)
