@@ -1,4 +1,4 @@
-"""Whatever models a folder holds, each beside the peers for its format at their defaults."""
+"""Any models, each beside the peers for its format at their defaults."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -8,8 +8,8 @@ import numpy as np
 
 import qconv
 from benchmarks.micro import micro_outputs
-from benchmarks.timing import race
 from qconv.analysis import peers
+from qconv.analysis.race import Race, race
 from qconv.io.inputs import read_input
 
 PEERS = {
@@ -27,20 +27,20 @@ class SkippedError(Exception):
 class CorpusResult:
     name: str
     threads: int
-    seconds: dict
-    """By contender. A peer that refuses the model is absent."""
+    race: Race
+    """A peer that refuses the model is absent."""
     outputs: str
     """How they compare with those of the runtime that the model's default profile names."""
 
     @property
     def ratio(self):
-        return min(time for name, time in self.seconds.items() if name != "qconv") / self.seconds["qconv"]
+        return self.race.times_as_fast(*self.race.bursts)
 
 
-def measure_folder(folder, sizes, rounds):
+def measure_files(paths, sizes, rounds):
     """The results by file suffix, and the reason by name for each file that was skipped."""
     results, skipped = {suffix: [] for suffix in PEERS}, {}
-    for path in sorted(path for path in folder.iterdir() if path.suffix in PEERS):
+    for path in sorted(path for path in paths if path.suffix in PEERS):
         try:
             results[path.suffix] += _measure(path, sizes, rounds)
         except (qconv.QConvError, SkippedError) as error:
@@ -53,7 +53,7 @@ def _measure(path, sizes, rounds):
     inputs = _inputs(path, model, sizes)
     found = model.run(inputs)
     outputs = compared(found, _expected(path, inputs, len(found)))
-    return [CorpusResult(path.stem, threads, _seconds(path, inputs, threads, rounds), outputs) for threads in THREADS]
+    return [CorpusResult(path.stem, threads, _race(path, inputs, threads, rounds), outputs) for threads in THREADS]
 
 
 def _expected(path, inputs, count):
@@ -63,7 +63,7 @@ def _expected(path, inputs, count):
     return run and run()
 
 
-def _seconds(path, inputs, threads, rounds):
+def _race(path, inputs, threads, rounds):
     runs = {name: _working(prepare, path, threads, inputs) for name, prepare in PEERS[path.suffix].items()}
     if not any(runs.values()):
         raise SkippedError(f"refused by {' and '.join(runs)}")
@@ -89,10 +89,10 @@ def _inputs(path, model, sizes):
         arrays = read_input(given, model).arrays
         return [arrays[info.name] for info in model.inputs]
     prefix = max((prefix for prefix in sizes if path.name.startswith(prefix)), key=len, default=None)
-    return [_noise(info, sizes.get(prefix)) for info in model.inputs]
+    return [noise(info, sizes.get(prefix)) for info in model.inputs]
 
 
-def _noise(info, open_size):
+def noise(info, open_size):
     """An open first axis is taken for a batch. Floats lie where pixels / 255 do."""
     shape = [size if isinstance(size, int) else open_size if axis else 1 for axis, size in enumerate(info.shape or ())]
     if None in shape:

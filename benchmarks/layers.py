@@ -13,8 +13,8 @@ import qconv
 from benchmarks.models import quickest_exact
 from benchmarks.networks import float_network
 from benchmarks.peak import peak_loop
-from benchmarks.timing import race
 from qconv.analysis.peers import onnxruntime_default, onnxruntime_exact
+from qconv.analysis.race import race
 
 
 @dataclass(frozen=True)
@@ -81,13 +81,12 @@ def measure_layer(shape, folder, rounds, match="onnxruntime"):
     np.testing.assert_array_equal(prepared(shape)[0](x), exact([x])[0])
     peak, peak_macs = peak_loop()
     contenders = {"qconv": lambda: layer(x), "default": lambda: default([x]), "exact": lambda: exact([x]), "peak": peak}
-    seconds = race(contenders, rounds)
-    rate = layer.infer(x.shape).macs / seconds["qconv"]
-    ratios = (seconds[peer] / seconds["qconv"] for peer in ("default", "exact"))
-    return LayerResult(shape, rate / 1e9, rate * seconds["peak"] / peak_macs, *ratios)
+    timed, macs = race(contenders, rounds), layer.infer(x.shape).macs
+    against_peak, *ratios = (timed.times_as_fast("qconv", rival) for rival in ("peak", "default", "exact"))
+    return LayerResult(shape, macs / timed.seconds["qconv"] / 1e9, macs / peak_macs * against_peak, *ratios)
 
 
 def call_overhead(rounds):
     """Seconds for a prepared call on a tiny layer."""
     layer, _, _, x = prepared(Shape(4, 4, 4, 3, 1, 1))
-    return race({"calls": lambda: [layer(x) for _ in range(100)]}, rounds)["calls"] / 100
+    return race({"calls": lambda: [layer(x) for _ in range(100)]}, rounds).seconds["calls"] / 100

@@ -7,11 +7,11 @@ import numpy as np
 
 import qconv
 from benchmarks.micro import micro_outputs
-from benchmarks.networks import quantized_network, sample_images
+from benchmarks.networks import TITLES, quantized_network, sample_images
 from benchmarks.peak import peak_loop
-from benchmarks.timing import race
 from qconv.analysis import peers
 from qconv.analysis.inspection import inspect_model
+from qconv.analysis.race import Race, race
 from qconv.api.feeds import fit
 from qconv.api.model import session_of
 
@@ -21,23 +21,27 @@ class NetworkResult:
     name: str
     size: int
     threads: int
-    seconds: dict
+    race: Race
     share_of_peak: float
 
     @property
+    def title(self):
+        return TITLES[self.name] + ("" if self.size == 224 else f" at {self.size}")
+
+    @property
     def ratio(self):
-        return min(self.seconds["ONNX Runtime"], self.seconds["OpenVINO"]) / self.seconds["qconv"]
+        return self.race.times_as_fast("qconv", "ONNX Runtime", "OpenVINO")
 
 
 @dataclass(frozen=True)
 class TfliteResult:
     name: str
-    seconds: dict
+    race: Race
     checked: bool
 
     @property
     def ratio(self):
-        return self.seconds["LiteRT"] / self.seconds["qconv"]
+        return self.race.times_as_fast("qconv", "LiteRT")
 
 
 def quickest_exact(default, exact, x):
@@ -52,9 +56,9 @@ def measure_network(name, size, threads, folder, rounds):
     runners["ONNX Runtime, exact"] = quickest_exact(runners["ONNX Runtime"], runners["ONNX Runtime, exact"], x)
     np.testing.assert_array_equal(model.run(x)[0], runners["ONNX Runtime, exact"]([x])[0])
     contenders = {"qconv": partial(model.run, x)} | {peer: partial(run, [x]) for peer, run in runners.items()}
-    seconds = race(contenders | {"peak": peak}, rounds, settle=threads > 1)
-    share = inspect_model(model).macs / seconds["qconv"] / (threads * peak_macs / seconds.pop("peak"))
-    return NetworkResult(name, size, threads, seconds, share)
+    timed = race(contenders | {"peak": peak}, rounds, settle=threads > 1)
+    share = inspect_model(model).macs / (threads * peak_macs) * timed.times_as_fast("qconv", "peak")
+    return NetworkResult(name, size, threads, timed, share)
 
 
 def measure_tflite(path, rounds):
@@ -69,8 +73,8 @@ def measure_tflite(path, rounds):
     expected = micro_outputs(path, [x], len(model.outputs))
     for found, wanted in zip(model.run(x), expected or model.run(x, engine="reference"), strict=True):
         np.testing.assert_array_equal(found, wanted)
-    seconds = race({"qconv": partial(model.run, x), "LiteRT": partial(peer, [x])}, rounds)
-    return TfliteResult(path.stem, seconds, expected is not None)
+    timed = race({"qconv": partial(model.run, x), "LiteRT": partial(peer, [x])}, rounds)
+    return TfliteResult(path.stem, timed, expected is not None)
 
 
 def arena_overhead(name, folder):
@@ -85,5 +89,5 @@ def scaling(name, folder, rounds):
     batch = qconv.load(quantized_network(name, folder, symbolic_batch=True), threads=1)
     large = qconv.load(quantized_network(name, folder, size=708), threads=1)
     runs = {"one": (batch, 1, 224), "batch": (batch, 10, 224), "pixels": (large, 1, 708)}
-    seconds = race({key: partial(model.run, sample_images(*shape)) for key, (model, *shape) in runs.items()}, rounds)
-    return seconds["batch"] / seconds["one"], seconds["pixels"] / seconds["one"]
+    timed = race({key: partial(model.run, sample_images(*shape)) for key, (model, *shape) in runs.items()}, rounds)
+    return timed.times_as_fast("one", "batch"), timed.times_as_fast("one", "pixels")

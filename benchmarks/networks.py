@@ -137,6 +137,14 @@ NETWORKS = {
     "regnet": _regnet,  # groups of eight channels
     "mnasnet_odd": lambda net: _mobile(net, 30, _MNASNET, "relu"),  # 5 x 5 depthwise, awkward channel counts
 }
+TITLES = {
+    "resnet18": "ResNet-18",
+    "resnet50": "ResNet-50",
+    "mobilenet_v2": "MobileNetV2",
+    "squeezenet": "SqueezeNet",
+    "regnet": "RegNet, groups of 8",
+    "mnasnet_odd": "MnasNet, odd channels",
+}
 
 
 def float_network(name, size=224, symbolic_batch=False, net=None):

@@ -1,103 +1,31 @@
 """Runs each part of the benchmark and words its results in Markdown."""
 
-import os
-import platform
-import re
-import statistics
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import corpus, layers, models, startup
-from benchmarks.networks import quantized_network
-from benchmarks.peak import peak_loop
-from benchmarks.timing import NOISE, geometric_mean, race
-from qconv.codegen.isa import chosen_isa
+from benchmarks import corpus, layers, models, sizes, startup
+from benchmarks.machine import page_name
+from benchmarks.networks import TITLES, quantized_network
+from benchmarks.words import at_most, spread, table, times
 
-TITLES = {
-    "resnet18": "ResNet-18",
-    "resnet50": "ResNet-50",
-    "mobilenet_v2": "MobileNetV2",
-    "squeezenet": "SqueezeNet",
-    "regnet": "RegNet, groups of 8",
-    "mnasnet_odd": "MnasNet, odd channels",
-}
-TARGETS = {"resnet18": (1.15, 1.2), "resnet50": (1.15, 1.0), "mobilenet_v2": (1.7, 1.4)}
-"""With an exact byte dot product, and without."""
 PEER_NAMES = ("ONNX Runtime", "OpenVINO", "ONNX Runtime, exact")
-CORPUS_FORMATS = {".onnx": ("ONNX", "exact ONNX Runtime", (1, 0.5)), ".tflite": ("TFLite", "TFLite Micro", ())}
-"""A title, the runtime that the default profile names, and the targets for the mean and the lowest ratio."""
+CORPUS_FORMATS = {".onnx": ("ONNX", "exact ONNX Runtime"), ".tflite": ("TFLite", "TFLite Micro")}
+"""A title, and the runtime that the default profile names."""
 
 
 @dataclass
 class Run:
     folder: Path
     rounds: int
-    tflite_folder: Path
+    models_folder: Path
     corpus_folder: Path | None
     sizes: dict
     """The size of open axes, by the start of a file's name."""
+    open_model: Path | None = None
     networks: list = field(default_factory=list)
     tflite: list = field(default_factory=list)
     corpus: dict = field(default_factory=dict)
-
-
-def table(headings, rows):
-    lines = [headings, ["---"] + ["---:"] * (len(headings) - 1), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
-
-
-def at_least(value, target):
-    return f"{target:g}" if value >= target else f"{target:g}, **missed**"
-
-
-def at_most(value, target):
-    return at_least(-value, -target).removeprefix("-")
-
-
-def times(ratio):
-    """A ratio that noise could turn around is neither a win nor a loss."""
-    return f"{ratio:.2f}{' (level)' * (abs(ratio - 1) < NOISE)}"
-
-
-def spread(ratios, mean_target=None, lowest_target=None):
-    """The median stands beside the mean, which one tiny model can carry."""
-
-    def judged(value, target):
-        return f"{value:.2f}" + (f" (target {at_least(value, target)})" if target else "")
-
-    return (
-        f"geometric mean {judged(geometric_mean(ratios), mean_target)}, median {statistics.median(ratios):.2f}, "
-        f"lowest {judged(min(ratios), lowest_target)}"
-    )
-
-
-def cpu_name():
-    text = Path("/proc/cpuinfo").read_text()
-    found = [re.search(rf"^{key}\s*: (.*)", text, re.MULTILINE) for key in ("model name", "cpu family", "model")]
-    return "{} (family {}, model {})".format(*(match[1] for match in found)) if all(found) else platform.machine()
-
-
-def machine(run):
-    peak, macs = peak_loop()
-    rate = macs / race({"peak": peak}, run.rounds)["peak"] / 1e9
-    packages = ("qconv", "llvmlite", "numpy", "onnxruntime", "openvino", "ai-edge-litert")
-    return (
-        f"## Machine\n\n{cpu_name()}, {os.cpu_count()} CPUs, `{chosen_isa().name}` kernels, "
-        f"peak {rate:.0f} GMAC/s a core.\n"
-        f"Python {platform.python_version()}, {', '.join(f'{name} {version(name)}' for name in packages)}.\n"
-        f"{run.rounds} rounds."
-    )
-
-
-def _title(result):
-    return TITLES[result.name] + ("" if result.size == 224 else f" at {result.size}")
-
-
-def _network_target(result):
-    if result.name not in TARGETS or result.size != 224:
-        return ""
-    return at_least(round(result.ratio, 2), TARGETS[result.name][chosen_isa().byte_dot is None])
+    others: dict = field(default_factory=dict)
 
 
 def networks(run):
@@ -107,27 +35,26 @@ def networks(run):
     ]
     rows = [
         [
-            _title(r),
+            r.title,
             r.threads,
-            *(f"{r.seconds[name] * 1e3:.2f}" for name in ("qconv", *PEER_NAMES)),
+            *(f"{r.race.seconds[name] * 1e3:.2f}" for name in ("qconv", *PEER_NAMES)),
             times(r.ratio),
-            _network_target(r),
             f"{r.share_of_peak:.0%}",
         ]
         for r in run.networks
     ]
-    headings = ["Network", "Threads", "qconv, ms", *PEER_NAMES, "Times as fast", "Target", "Of peak"]
-    return f"## Whole networks\n\n![Times as fast as the faster peer](benchmarks.svg)\n\n{table(headings, rows)}"
+    headings = ["Network", "Threads", "qconv, ms", *PEER_NAMES, "Times as fast", "Of peak"]
+    return f"## Whole networks\n\n![Times as fast as the faster peer]({page_name()}.svg)\n\n{table(headings, rows)}"
 
 
 def tflite(run):
-    paths = sorted(run.tflite_folder.glob("*_int8.tflite")) or sorted(run.tflite_folder.glob("*.tflite"))
+    paths = _int8_files(run.models_folder)
     measured = {path.stem: models.measure_tflite(path, run.rounds) for path in paths}
     run.tflite = list(filter(None, measured.values()))
     rows = [
         [
             f"`{r.name}`",
-            *(f"{r.seconds[name] * 1e3:.3f}" for name in ("qconv", "LiteRT")),
+            *(f"{r.race.seconds[name] * 1e3:#.4g}" for name in ("qconv", "LiteRT")),
             times(r.ratio),
             "TFLite Micro" if r.checked else "only qconv's own reference engine",
         ]
@@ -137,44 +64,54 @@ def tflite(run):
     return (
         "## TFLite Micro's bytes beside XNNPACK\n\n"
         f"{table(['Model', 'qconv, ms', 'LiteRT', 'Times as fast', 'Bytes checked against'], rows)}\n\n"
-        f"Of those checked against TFLite Micro: {spread(_checked_ratios(run), 1.2, 1)}.{refused}"
+        f"Of those checked against TFLite Micro: {spread([r.ratio for r in run.tflite if r.checked])}.{refused}"
     )
 
 
-def _checked_ratios(run):
-    return [result.ratio for result in run.tflite if result.checked]
+def _int8_files(folder):
+    return sorted(folder.glob("*_int8.tflite")) or sorted(folder.glob("*.tflite"))
+
+
+def other_models(run):
+    paths = set(run.models_folder.iterdir()) - set(_int8_files(run.models_folder))
+    run.others, skipped = corpus.measure_files(paths, run.sizes, run.rounds)
+    return _files("Other published models", run.others, skipped)
 
 
 def folder_of_models(run):
-    run.corpus, skipped = corpus.measure_folder(run.corpus_folder, run.sizes, run.rounds)
-    parts = ["## A corpus of models"]
-    for suffix, (title, runtime, targets) in CORPUS_FORMATS.items():
-        if not (results := run.corpus[suffix]):
+    run.corpus, skipped = corpus.measure_files(run.corpus_folder.iterdir(), run.sizes, run.rounds)
+    return _files("A corpus of models", run.corpus, skipped)
+
+
+def _files(heading, measured, skipped):
+    parts = [f"## {heading}"]
+    for suffix, (title, runtime) in CORPUS_FORMATS.items():
+        if not (results := measured[suffix]):
             continue
         names = ("qconv", *corpus.PEERS[suffix])
         rows = [
             [
                 f"`{r.name}`",
                 r.threads,
-                *(f"{r.seconds[name] * 1e3:#.4g}" if name in r.seconds else "refuses" for name in names),
+                *(f"{r.race.seconds[name] * 1e3:#.4g}" if name in r.race.bursts else "refuses" for name in names),
                 times(r.ratio),
                 r.outputs,
             ]
             for r in results
         ]
         headings = [f"{title} model", "Threads", "qconv, ms", *names[1:], "Times as fast", f"Outputs beside {runtime}"]
-        parts += [table(headings, rows), _corpus_summary(results, *targets)]
+        parts += [table(headings, rows), _corpus_summary(results)]
     if skipped:
         parts += ["Skipped:", "\n".join(f"- `{name}`: {reason}" for name, reason in skipped.items())]
     return "\n\n".join(parts)
 
 
-def _corpus_summary(results, *targets):
+def _corpus_summary(results):
     lines = []
     for threads in corpus.THREADS:
         ratios = {result.name: result.ratio for result in results if result.threads == threads}
         slowest = min(ratios, key=ratios.get)
-        lines.append(f"- {threads} thread{'s' * (threads > 1)}: {spread(ratios.values(), *targets)}, `{slowest}`.")
+        lines.append(f"- {threads} thread{'s' * (threads > 1)}: {spread(ratios.values())}, `{slowest}`.")
     return "\n".join(lines)
 
 
@@ -203,6 +140,11 @@ def resources(run):
         add(f"ResNet-18 with ten times the {what}", f"{factor:.1f} times the time", factor, 11)
     add("`qconv --help`", f"{(seconds := startup.measure_help(9)):.2f} s", seconds, 0.3)
     add("A prepared call on a tiny layer", f"{(micro := 1e6 * layers.call_overhead(run.rounds)):.1f} µs", micro, 10)
+    if run.open_model:
+        first, share, rotation = sizes.measure_sizes(run.open_model, run.folder, run.rounds // 4 + 1)
+        what, count = f"`{run.open_model.stem}`", len(sizes.SIZES)
+        add(f"{what}: a new size, on average", f"{share:.3f} of the first call's {first:.2f} s", share, 0.125)
+        add(f"{what}: going round {count} sizes", f"{rotation:.2f} times repeating each", rotation, 1.5)
     return f"## Start-up, memory and scaling\n\n{table(['What', 'Measured', 'Target, at most'], rows)}"
 
 
@@ -231,47 +173,7 @@ SECTIONS = {
     "networks": networks,
     "corpus": folder_of_models,
     "tflite": tflite,
+    "others": other_models,
     "resources": resources,
     "layers": single_layers,
 }
-
-
-def headline(run):
-    main = {(r.name, r.threads): r for r in run.networks if r.size == 224}
-    rows = [
-        [TITLES[name], f"{main[name, 1].seconds['qconv'] * 1e3:.1f}"]
-        + [times(main[name, threads].ratio) for threads in (1, 2)]
-        + [times(main[name, 1].seconds["ONNX Runtime, exact"] / main[name, 1].seconds["qconv"])]
-        for name in TARGETS
-    ]
-    headings = ["Network", "ms, 1 thread", "Against the faster peer", "At 2 threads", "Against exact ONNX Runtime"]
-    varied, checked = [r.ratio for r in run.corpus[".onnx"] if r.threads == 1], _checked_ratios(run)
-    return (
-        f"Times as fast as ONNX Runtime and OpenVINO on {cpu_name()} with `{chosen_isa().name}`:\n\n"
-        f"{table(headings, rows)}\n\n"
-        f"On one thread, {len(varied)} varied ONNX models against the faster peer: {spread(varied)}.\n"
-        f"{len(checked)} published TFLite models, with TFLite Micro's bytes, against XNNPACK: {spread(checked)}."
-    )
-
-
-def draw_chart(results, path):
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
-    figure = Figure((7, 4.2), layout="constrained")
-    axes = figure.subplots()
-    for threads, shift, colour in ((1, -0.2, "#1f6fb2"), (2, 0.2, "#9cc3e6")):
-        shown = [result for result in results if result.threads == threads]
-        places, label = [place + shift for place in range(len(shown))], f"{threads} thread{'s' * (threads > 1)}"
-        axes.bar_label(
-            axes.barh(places, [r.ratio for r in shown], 0.4, color=colour, label=label), fmt="%.2f", padding=2
-        )
-    axes.set_yticks(range(len(shown)), map(_title, shown))
-    axes.axvline(1, color="black", linewidth=1)
-    axes.set_xlabel("Times as fast as the faster of ONNX Runtime and OpenVINO")
-    axes.invert_yaxis()
-    axes.margins(x=0.1)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper right", ncols=2, frameon=False)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "qconv"}):
-        figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -107,6 +107,8 @@ def test_bench_runs_the_installed_peers(path, match, name):
         pytest.skip(f"{name} is not installed")
     peers = {p["name"]: p for p in json_of("bench", path, DIGIT, "--runs", 1, "--match", match)["peers"]}
     assert peers[name]["same_bytes"]
+    assert peers[name]["level"] == (0.9 < peers[name]["times_as_fast"] < 1.1)
+    assert "the fastest other runtime at its defaults" in " ".join(text_of("bench", path, "--runs", 2).split())
     assert all((peer["error"] is None) != (peer["best_seconds"] is None) for peer in peers.values())
 
 

@@ -1,25 +1,25 @@
 """Times a model, step by step and whole, and the installed peers on the same input."""
 
+import math
 import statistics
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from qconv.analysis.inspection import positions
-from qconv.analysis.peers import PEERS, Peer
+from qconv.analysis.peers import PEERS
+from qconv.analysis.race import BURST_SECONDS, FEWEST_CALLS, Race, is_level, race
 from qconv.analysis.stand_in import sample_or_noise
 from qconv.api.feeds import Inputs
 from qconv.api.model import Model, session_of
 from qconv.api.options import thread_count
-from qconv.arithmetic.types import Array
 from qconv.graph.ops.conv import Conv
 from qconv.io.files import PathLike
 
 _SECONDS_EACH = 0.5
-_FEWEST_RUNS, _MOST_RUNS = 3, 2000
+_MOST_ROUNDS, _MOST_STEP_RUNS = 15, 2000
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class PeerTime:
     median_seconds: float | None = None
     same_bytes: bool | None = None
     error: str | None = None
+    times_as_fast: float | None = None
+    """Of qconv, against this peer."""
+    level: bool | None = None
+    at_defaults: bool = True
 
 
 @dataclass(frozen=True)
@@ -61,49 +65,44 @@ def time_model(model: Model, x: Inputs | None, runs: int | None, peers_open: Pat
     graph, executable = session.graph(feeds), session.executable(feeds, session.engine)
     named = {name: np.array(a, order="C") for name, a in zip(session.source.inputs, feeds.arrays, strict=True)}
     arrays, threads = list(named.values()), thread_count(session.threads)
-    whole = _times(partial(model.run, arrays[0] if len(arrays) == 1 else named), runs)
+    ours, peers = partial(model.run, arrays[0] if len(arrays) == 1 else named), list[PeerTime]()
+    contenders: dict[str, Callable[[], object]] = {"qconv": ours}
+    for peer in PEERS:
+        if peers_open is not None and peer.format == session.source.format and (version := peer.installed_version()):
+            untimed = PeerTime(peer.name, version, at_defaults=peer.at_defaults)
+            try:
+                run = partial(peer.prepare(peers_open, threads), arrays)
+                outputs, contenders[peer.name] = [np.asarray(y).tobytes() for y in run()], run
+            except (
+                Exception
+            ) as error:  # a peer may refuse a model, in its own way, and the others are still worth timing
+                peers.append(replace(untimed, error=" ".join(str(error).split())))
+            else:
+                peers.append(replace(untimed, same_bytes=outputs == [y.tobytes() for y in ours()]))
+    timed = race(contenders, _rounds(ours, runs), settle=threads > 1 and len(contenders) > 1)
+    whole = timed.calls("qconv")
     summary = executable.summary()
     nodes = {node.output: (index, node) for index, node in zip(positions(graph), graph.nodes, strict=True)}
     steps = []
-    step_seconds = executable.time_steps([named[name] for name in graph.inputs], len(whole))
+    step_seconds = executable.time_steps([named[name] for name in graph.inputs], min(len(whole), _MOST_STEP_RUNS))
     for step, seconds in zip(summary.steps, step_seconds, strict=True):
         members = [nodes[name] for name in step.nodes]
         macs = sum(n.op.macs(graph.tensors[n.inputs[0]].shape) for _, n in members if isinstance(n.op, Conv))
         indices, operators = dict.fromkeys(index for index, _ in members), dict.fromkeys(n.kind for _, n in members)
         steps.append(StepTime(tuple(indices), tuple(operators), step.kernel, macs, seconds))
-    peers = [
-        _time_peer(peer, version, peers_open, threads, arrays, model.run(named), runs)
-        for peer in PEERS
-        if peers_open is not None and peer.format == session.source.format and (version := peer.installed_version())
-    ]
+    peers = [_with_times(peer, timed) if peer.error is None else peer for peer in peers]
     best, median = min(whole), statistics.median(whole)
     return Timing(model.profile.name, summary.isa, threads, len(whole), best, median, remarks, (*steps,), (*peers,))
 
 
-def _time_peer(
-    peer: Peer,
-    version: str,
-    path: PathLike,
-    threads: int,
-    arrays: Sequence[Array],
-    ours: Sequence[Array],
-    runs: int | None,
-) -> PeerTime:
-    try:
-        run = partial(peer.prepare(path, threads), arrays)
-        same = [np.asarray(y).tobytes() for y in run()] == [y.tobytes() for y in ours]
-        times = _times(run, runs)
-    except Exception as error:  # a peer may refuse a model, in its own way, and the others are still worth timing
-        return PeerTime(peer.name, version, error=" ".join(str(error).split()))
-    return PeerTime(peer.name, version, min(times), statistics.median(times), same)
+def _rounds(run: Callable[[], object], runs: int | None) -> int | list[int]:
+    if runs:
+        return [len(part) for part in np.array_split(range(runs), min(runs, _MOST_ROUNDS))]
+    burst = max(BURST_SECONDS, FEWEST_CALLS * race({"qconv": run}, [1]).seconds["qconv"])
+    return min(math.ceil(_SECONDS_EACH / burst), _MOST_ROUNDS)
 
 
-def _times(run: Callable[[], object], runs: int | None) -> list[float]:
-    run()  # compiles, and warms the caches
-    times: list[float] = []
-    deadline = time.perf_counter() + _SECONDS_EACH
-    while len(times) < (runs or (_MOST_RUNS if time.perf_counter() < deadline else _FEWEST_RUNS)):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return times
+def _with_times(peer: PeerTime, timed: Race) -> PeerTime:
+    calls, ratio = timed.calls(peer.name), timed.times_as_fast("qconv", peer.name)
+    best, median = min(calls), statistics.median(calls)
+    return replace(peer, best_seconds=best, median_seconds=median, times_as_fast=ratio, level=is_level(ratio))

@@ -76,6 +76,7 @@ class Peer:
     package: str
     format: str
     prepare: Callable[[PathLike, int], Runner]
+    at_defaults: bool = True
 
     def installed_version(self) -> str | None:
         try:
@@ -86,7 +87,7 @@ class Peer:
 
 PEERS = (
     Peer("ONNX Runtime", "onnxruntime", "onnx", onnxruntime_default),
-    Peer("ONNX Runtime, exact", "onnxruntime", "onnx", onnxruntime_exact),
+    Peer("ONNX Runtime, exact", "onnxruntime", "onnx", onnxruntime_exact, at_defaults=False),
     Peer("OpenVINO", "openvino", "onnx", openvino_default),
     Peer("LiteRT", "ai-edge-litert", "tflite", litert_default),
 )

@@ -65,10 +65,14 @@ def _print_totals(timing: "Timing") -> None:
     for peer in timing.peers:
         if peer.best_seconds is not None and peer.median_seconds is not None:
             times = [_milliseconds(peer.best_seconds), _milliseconds(peer.median_seconds)]
-            ratio = f"{peer.best_seconds / timing.best_seconds:.2f}x"
+            ratio = f"{peer.times_as_fast:.2f}x" + " (level)" * bool(peer.level)
             rows.append([f"{peer.name} {peer.version}", *times, ratio, "same" if peer.same_bytes else "differ"])
     columns = ["Runtime", ">Best ms", ">Median ms", ">Time / qconv", "Bytes"][: 5 if len(rows) > 1 else 3]
     print_table(columns, (row[: len(columns)] for row in rows))
+    if rivals := [peer for peer in timing.peers if peer.at_defaults and peer.times_as_fast]:
+        fastest = min(rivals, key=lambda peer: peer.times_as_fast or 0)
+        verdict = "level with" if fastest.level else f"{fastest.times_as_fast:.2f} times as fast as"
+        say(f"qconv is {verdict} {fastest.name}, the fastest other runtime at its defaults.")
     if any(row[4] == "differ" for row in rows):
         say(f"Bytes are compared with {timing.profile}'s. Runtimes round differently: --match picks another.")
     for peer in timing.peers:
