@@ -74,7 +74,7 @@ def test_scale_bias_and_activation_join_a_dynamically_quantized_convolution():
     y = g.dynamic_conv(x, True, window=Window.of((3, 3)), outputs=24, groups=1)
     y = g.emit(Map(elementwise.hard_swish), g.emit(Map(elementwise.add), y, g.reals(24)))
     graph, _ = g.finish([y])
-    assert kernels(graph)[:-1] == ["min", "max", "map", "map", "map"], (
+    assert kernels(graph)[:-1] == ["max", "max", "map", "map", "map"], (
         "the range, scale, zero point and bytes come first"
     )
     assert_engines_agree(graph, [g.reals(x.shape)], target("avx2"))

@@ -14,6 +14,7 @@ from qconv.arithmetic.expr import (
     fma,
     maximum,
     minimum,
+    reinterpret,
     saturate,
     sqrt,
     where,
@@ -123,13 +124,21 @@ def l2_normalization(emit: Emit, x: Tensor, zero_point: int) -> Last:
     return Map(l2_normalized, input_zero_point=zero_point), x, multiplier, right
 
 
+def _bits(x: Term, *, dtype: str) -> Term:
+    """The largest unsigned bits are the most negative float's, and the largest signed ones the most positive float's.
+
+    A range always includes 0, so nothing else matters. Integers compare more quickly, and a NaN still wins one side.
+    """
+    return reinterpret(x, dtype)
+
+
 def range_scale(least: Term, most: Term) -> Term:
-    low, high = minimum(least, 0), maximum(most, 0)
+    low, high = minimum(reinterpret(least, FLOAT32), 0), maximum(reinterpret(most, FLOAT32), 0)
     return where(equal(high, low), 1, (high - low) / 255)
 
 
 def range_zero_point(least: Term, scale: Term) -> Term:
-    return saturate(round_float(-minimum(least, 0) / scale, "half-even"), UINT8)
+    return saturate(round_float(-minimum(reinterpret(least, FLOAT32), 0) / scale, "half-even"), UINT8)
 
 
 def quantize_to_range(x: Term, scale: Term, zero_point: Term) -> Term:
@@ -140,7 +149,7 @@ def dynamic_quantization(emit: Emit, x: Tensor) -> tuple[Last, Last, Last]:
     """`x` as uint8 over its own range, that scale, and that zero point."""
     expect(x, (FLOAT32,))
     values, axes = x if x.size else np.zeros((1,) * len(x.shape), FLOAT32), tuple(range(len(x.shape)))
-    least, most = emit(Reduce("min", axes, False), values), emit(Reduce("max", axes, False), values)
+    least, most = (emit(Reduce("max", axes, False, terms=Map(_bits, dtype=t)), values) for t in ("u4", "i4"))
     scale = emit(Map(range_scale), least, most)
     zero_point = emit(Map(range_zero_point), least, scale)
     return (Map(quantize_to_range), x, scale, zero_point), (Reshape(()), scale), (Reshape(()), zero_point)
