@@ -29,13 +29,6 @@ def allocate_constants(nbytes: int) -> Array:
     return memory[-memory.ctypes.data % _HUGE_PAGE_BYTES :][:nbytes]
 
 
-def copied(block: Array) -> Array:
-    """So that a small part of a large allocation does not keep the rest alive."""
-    copy = allocate(block.nbytes)
-    copy[:] = block
-    return copy
-
-
 def table(rows: ArrayLike) -> "ctypes.Array[ctypes.c_int64]":
     """Integers, flattened. Setting an entry of a ctypes array is several times quicker than of a NumPy one."""
     entries = np.array(rows, np.int64).ravel()

@@ -235,7 +235,7 @@ DAMAGE = {
 def test_each_damaged_entry_is_replaced(work, folder, damage):
     work()
     entries = sorted(folder.iterdir())
-    assert len(entries) == 3
+    assert len(entries) == 4
     for entry, other in zip(entries, entries[1:] + entries[:1], strict=True):
         DAMAGE[damage](entry, other)
         assert "read" in work()

@@ -7,7 +7,7 @@ from qconv.kernels.family import Step
 from qconv.memory import aligned
 
 
-def with_arena(buffers: Sequence[Buffer], steps: Sequence[Step]) -> Plan:
+def with_arena(buffers: Sequence[Buffer], steps: Sequence[Step], tuned_elements: int) -> Plan:
     lifetimes: dict[int, range] = {}
     for time, step in enumerate(steps):
         for view in step.request.views.values():
@@ -29,4 +29,4 @@ def with_arena(buffers: Sequence[Buffer], steps: Sequence[Step]) -> Plan:
 
     arena_bytes = max((end for spans in occupied for _, end in spans), default=0)
     live_bytes = max((sum(end - start for start, end in spans) for spans in occupied), default=0)
-    return Plan(tuple(buffers), tuple(steps), offsets, arena_bytes, live_bytes)
+    return Plan(tuple(buffers), tuple(steps), offsets, arena_bytes, live_bytes, tuned_elements)

@@ -86,6 +86,7 @@ class CompiledStep(NamedTuple):
     tasks: int
     tickets: int
     """How many shares the threads of one sample make of the tasks."""
+    family: str
     kernel: str
     tile_shape: list[int]
     nodes: list[str]
@@ -103,6 +104,7 @@ class Artifact(NamedTuple):
     steps: tuple[CompiledStep, ...]
     symbols: list[str]
     """The function that each object defines."""
+    weights_digest: str
     isa: str
     triple: str
     features: list[str]
@@ -117,15 +119,18 @@ class Artifact(NamedTuple):
     """How many take whole samples, each with an arena of its own."""
     work: float
     """Of one sample, as an estimate in simple instructions."""
+    tuned_elements: int
+    """Of the inputs for which its kernels were last compared with the alternatives."""
     has_flags: bool
     """Whether any step may set `REFUSAL`, for bad data, or `FAULT`, in a checked build."""
 
     def to_parts(self) -> list[bytes | memoryview]:
-        return [self.weights.data, self.constants.data, json.dumps(self[3:], default=_plain).encode(), *self.objects]
+        """All but the weights."""
+        return [self.constants.data, json.dumps(self[3:], default=_plain).encode(), *self.objects]
 
     @classmethod
-    def from_parts(cls, parts: Sequence[Array]) -> "Artifact":
-        weights, constants, record, *objects = parts
+    def from_parts(cls, weights: Array, parts: Sequence[Array]) -> "Artifact":
+        constants, record, *objects = parts
         inputs, outputs, steps, *rest = json.loads(record.tobytes())
         code, table = tuple(code.tobytes() for code in objects), tuple(CompiledStep(*step) for step in steps)
         return cls(weights, constants, code, _ports(inputs), _ports(outputs), table, *rest)

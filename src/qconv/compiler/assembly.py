@@ -27,6 +27,7 @@ from qconv.compiler.driver import Driver
 from qconv.compiler.open_sizes import OpenRoutine, with_open_sizes
 from qconv.compiler.plan import Plan
 from qconv.compiler.planner import make_plan
+from qconv.digest import digest
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph
 from qconv.kernels.base import Routine, Target, place
@@ -62,6 +63,7 @@ def compile_graph(
         outputs=ports(graph, wanted),
         steps=tuple(assembly.steps),
         symbols=list(objects),
+        weights_digest=digest(assembly.blocks[WEIGHTS].content),
         isa=target.isa_name,
         triple=machine.triple,
         features=list(machine.features),
@@ -71,6 +73,7 @@ def compile_graph(
         sample_threads=sample_threads,
         stack_threads=min(threads, limits.arena_bytes // max(plan.arena_bytes + plan.scratch_bytes, 1)),
         work=plan.work,
+        tuned_elements=plan.tuned_elements,
         has_flags=target.checked or any(step.request.may_refuse for step in plan.steps),
     )
 
@@ -149,6 +152,7 @@ class Assembly:
             operands=[number for operand in operands for number in operand],
             tasks=step.tasks,
             tickets=min(step.tasks, task_count(step.work, self._threads, per_thread=4)),
+            family=type(step.kernel).__name__,
             kernel=step.kernel.describe(),
             tile_shape=list(step.kernel.tile_shape),
             nodes=list(step.nodes),

@@ -23,6 +23,8 @@ class Plan:
     arena_bytes: int
     live_bytes: int
     """The most that is alive at once, and so the least that any arena could take."""
+    tuned_elements: int
+    """As in `Artifact`."""
 
     @property
     def scratch_bytes(self) -> int:

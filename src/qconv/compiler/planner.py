@@ -37,7 +37,7 @@ def make_plan(graph: Graph, wanted: Sequence[str], isa: Isa, threads: int, earli
     schedule.covered = ()
     for name, result in undelivered.items():
         schedule.copy(storage.view(name), result)
-    return with_arena(storage.buffers, schedule.steps)
+    return with_arena(storage.buffers, schedule.steps, schedule.chooser.tuned_elements)
 
 
 def _plan_cluster(schedule: Schedule, cluster: Cluster) -> None:

@@ -112,14 +112,16 @@ def _tilings(p: Workload, threads: int, only: tuple[int, ...]) -> Iterator[Tilin
         if rows * p.row_bytes > _FIRST_LEVEL_BYTES:
             streaming += p.rows * p.row_bytes * _COST_PER_BYTE["second level"]
         for vectors in range(1, min(p.group_vectors, p.most_vectors) + 1):
+            if only and vectors != only[1]:
+                continue
             blocks = ceil_div(p.group_vectors, vectors)
             computed = blocks * vectors if p.pads_tiles else p.group_vectors
             most = min(p.registers // vectors - 1, _MOST_PIXELS, band_pixels + 2 if p.pads_tiles else last_pixels)
             # A vector of weights that has left the first-level cache by the next tile takes longer to load.
             loads = computed * (2 if p.vector_bytes * vectors > _FIRST_LEVEL_BYTES else 1)
             costs = []
-            for pixels in range(1 if only else max(most - 2, 1), most + 1):
-                if pixels % p.pixel_multiple == 0:
+            for pixels in only[:1] or range(max(most - 2, 1), most + 1):
+                if pixels <= most and pixels % p.pixel_multiple == 0:
                     step = pixels * computed * p.dot_cost + loads + blocks * (pixels + 1)
                     tile = p.steps * (1 + p.extra_steps[vectors - 1]) * step
                     tile += pixels * computed * p.finish_cost + blocks * (20 + 3 * pixels)
@@ -127,7 +129,7 @@ def _tilings(p: Workload, threads: int, only: tuple[int, ...]) -> Iterator[Tilin
                     costs.append((tiles * (tile + blocks * pixels * (p.crossing_cost or 0)), pixels, True))
                     if p.crossing_cost and pixels <= p.row_pixels:
                         costs.append((p.rows * ceil_div(p.row_pixels, pixels) * tile, pixels, False))
-            costs = [cost for cost in costs if only in ((), (cost[1], vectors, cost[2]))]
+            costs = [cost for cost in costs if not only or cost[2] == only[2]]
             if not costs:
                 continue
             multiplying, pixels, crosses_rows = min(costs)

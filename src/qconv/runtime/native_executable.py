@@ -6,7 +6,6 @@ from itertools import starmap
 
 import numpy as np
 
-from qconv import memory
 from qconv.arithmetic.types import Array
 from qconv.compiler.artifact import Artifact
 from qconv.runtime.executable import Executable, StepSummary, Summary
@@ -24,10 +23,8 @@ class NativeExecutable:
     ) -> None:
         """`reference` makes the same model on the reference engine, which can say why a kernel refused its data.
 
-        `earlier` is the model at another input size, with which this one shares working memory and equal weights.
+        `earlier` is the model at another input size, with which this one shares working memory.
         """
-        if earlier and np.array_equal(earlier.artifact.weights.view(np.int64), artifact.weights.view(np.int64)):
-            artifact = artifact._replace(weights=earlier.artifact.weights, constants=memory.copied(artifact.constants))
         self.artifact: Artifact = artifact
         self.inputs, self.outputs = artifact.inputs, artifact.outputs
         self._reference, self._functions, self._has_flags = reference, Functions(artifact), artifact.has_flags

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from qconv.arithmetic.types import Array
 from qconv.cache import MODELS
 from qconv.codegen import llvm
 from qconv.codegen.isa import chosen_isa, host
@@ -41,18 +42,31 @@ def prepare(
     isa = chosen_isa().name
     sibling = earlier if isinstance(earlier, NativeExecutable) else None
     key = ("artifact", identity, threads, limits, isa, llvm.host_triple(), host.features())
-    if identity is not None and (parts := MODELS.get(key)):
-        return NativeExecutable(Artifact.from_parts(parts), reference, sibling)
+    known = {sibling.artifact.weights_digest: sibling.artifact.weights} if sibling else {}
+    if identity is not None and (artifact := _recalled(key, known)):
+        return NativeExecutable(artifact, reference, sibling)
 
     from qconv.compiler.assembly import compile_graph
     from qconv.kernels.base import Target
 
     sizes = Sizes(expects_sizes or bool(sibling), sibling.artifact if sibling else None)
     artifact = compile_graph(*lowered(), Target(isa), threads, limits, sizes)
+    artifact = artifact._replace(weights=known.get(artifact.weights_digest, artifact.weights))
     if identity is not None:
-        MODELS.put(key, artifact.to_parts())
+        if artifact.weights_digest not in known:
+            MODELS.put(artifact.weights_digest, [artifact.weights.data])
+        MODELS.put(key, [artifact.weights_digest.encode(), *artifact.to_parts()])
         MODELS.trim()
     return NativeExecutable(artifact, reference, sibling)
+
+
+def _recalled(key: object, known: dict[str, Array]) -> Artifact | None:
+    """The weights are an entry of their own, which the model's input sizes share on disk as they do in memory."""
+    if not (parts := MODELS.get(key)):
+        return None
+    name = parts[0].tobytes().decode()
+    weights = [known[name]] if name in known else MODELS.get(name)
+    return Artifact.from_parts(weights[0], parts[1:]) if weights else None
 
 
 def _reference(lowered: Lowered, limits: Limits) -> Executable:
