@@ -62,7 +62,7 @@ def test_every_kernel_compiles_and_calls_nothing(isa):
     assert [kind for kind in (*integer, *floats, "transposing map", "sum", "max", "top-k") if kind not in kinds] == []
     for kernel, assembly in compiled:
         assert not re.search(r"^\s*(callq?|bl)\s+[\w.]", assembly, re.MULTILINE), kernel
-        assert isa.startswith("avx512") or "zmm" not in assembly, kernel
+        assert ISAS[isa].vector_bytes == 64 or "zmm" not in assembly, kernel
 
 
 def assert_no_spill(compiled, family, instruction):

@@ -16,11 +16,12 @@ from qconv.kernels.paired import Paired
 from qconv.kernels.pooling import Pooling, Sliding
 from qconv.kernels.ranking import Ranking, Tournament
 from qconv.kernels.reducing import Across, Along, Reducing
+from qconv.kernels.strips import Strips
 from qconv.kernels.tiling import elapsed
 from qconv.kernels.winograd import Winograd
 
 FAMILIES: dict[type[Request], tuple[type[KernelFamily], ...]] = {
-    Convolution: (Dense, Paired, Winograd, Depthwise, FloatDense, FloatDepthwise),
+    Convolution: (Dense, Strips, Paired, Winograd, Depthwise, FloatDense, FloatDepthwise),
     Multiplying: (MatrixProduct,),
     Mapping: (Straight, Transposing),
     Reducing: (Along, Across),

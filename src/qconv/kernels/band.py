@@ -88,6 +88,10 @@ class Band:
         return self.window.strides[1] * self.row_stride, self.window.strides[2] * self.source.channels
 
     @property
+    def is_padded(self) -> bool:
+        return any(self.window.before) or any(map(self._leaves_image, range(3)))
+
+    @property
     def nbytes(self) -> int:
         """With room to read a pixel and a vector past the end, where the weights are zero."""
         return (self.window.kernel[0] * self.plane_stride + self.source.channels + _SLACK) * self.element.bytes
@@ -108,6 +112,11 @@ class Band:
         height, first = self.output_size[1], band * self.rows
         return first, self.rows if always_divides(self.rows, height) else minimum(height - first, self.rows)
 
+    def in_place(self, k: Emitter, sample: Index, plane: Index, first_row: Index) -> Pointer:
+        """Where the input of a band without padding starts in the image itself."""
+        image, strides = k.buffer("input", self.source.element), self.window.strides
+        return self.source.at(image, sample, plane * strides[0], first_row * strides[1])
+
     def stage(self, k: Emitter, sample: Index, plane: Index, first_row: Index, rows: Index) -> Pointer:
         """Copy the input of these output rows to the start of the scratch buffer."""
         f, source, window = k.f, self.source, self.window
@@ -116,7 +125,7 @@ class Band:
         padding = self._converted(zero_point.load())
         if self._is_one_run:
             last_rows = self.output_size[1] - (self.count - 1) * self.rows
-            start = source.at(image, sample, plane * window.strides[0], first_row * window.strides[1])
+            start = self.in_place(k, sample, plane, first_row)
             shortest = self._extent(1, last_rows) * self.row_stride
             self._copy(k, start, staged, self._extent(1, rows) * self.row_stride, shortest)
             return staged
@@ -166,7 +175,7 @@ class Band:
     @property
     def _is_one_run(self) -> bool:
         """Whether the input lies in memory just as its copy does."""
-        source, padded = self.source, any(self.window.before) or any(map(self._leaves_image, range(3)))
+        source, padded = self.source, self.is_padded
         rows_match = source.strides[2] == self.row_stride == self.width * source.channels
         pixels_match = self.width == 1 or source.strides[3] == source.channels
         return self.window.kernel[0] == 1 and not padded and rows_match and pixels_match

@@ -145,8 +145,12 @@ class Dense(KernelFamily):
         return ceil_div(self.output.channels // self.groups, self.block_channels)
 
     @property
+    def block_count(self) -> int:
+        return self.groups * self.blocks_per_group
+
+    @property
     def tasks_per_band(self) -> int:
-        return ceil_div(self.groups * self.blocks_per_group, self.blocks_per_task)
+        return ceil_div(self.block_count, self.blocks_per_task)
 
     @property
     def tasks(self) -> int:
@@ -163,49 +167,69 @@ class Dense(KernelFamily):
         sample, plane, band_index, chunk = k.task(self.output.size[0], band.count, self.tasks_per_band)
         first_row, rows = band.rows_of(band_index)
         staged = band.stage(k, sample, plane, first_row, rows)
-        starts = {name: x.at(k.buffer(name, x.element), sample, plane, first_row) for name, x in self.images}
-        if self.sums_windows:
-            starts["windows"] = (staged.view(U8) + aligned(band.nbytes)).view(I32)
-            dot, runs = self._summing_dot(k.isa), len(self.runs)
-            sum_windows(k, dot, band, staged, rows, runs, self.run_length, starts["windows"])
-        panels, per_task = (ceil_div(count, self.panel_blocks) for count in (self._blocks, self.blocks_per_task))
+        starts = self.starts(k, staged, (sample, plane, first_row), rows)
+        panels, per_task = (ceil_div(count, self.panel_blocks) for count in (self.block_count, self.blocks_per_task))
         for panel in f.range(chunk * per_task, minimum(chunk * per_task + per_task, panels)):
             first_block, whole = panel * self.panel_blocks, self.panel_blocks
             upcoming = [self._weights(k, first_block + whole).view(U8)] if self.tile.prefetch_bytes else [staged]
-            blocks = minimum(self._blocks - first_block, whole) if self._blocks % whole else whole
-            for locate in self._tiles(k, starts | {"input": staged}, rows, upcoming):
+            blocks = minimum(self.block_count - first_block, whole) if self.block_count % whole else whole
+            for locate in self._tiles(k, starts, rows, upcoming):
                 inputs = self.prepared(k, [locate("input", pixel) for pixel in range(self.tile.pixels)], panel)
                 for block in f.range(0, blocks, 1, upcoming):
                     self._block(k, inputs, locate, first_block + block, upcoming)
+
+    def starts(self, k: Emitter, staged: Pointer, corner: tuple[Index, ...], rows: Index) -> dict[str, Pointer]:
+        """Where the band starts in each buffer. This works out the sums of its windows, if they are needed."""
+        starts = {name: x.at(k.buffer(name, x.element), *corner) for name, x in self.images} | {"input": staged}
+        if self.sums_windows:
+            starts["windows"] = (staged.view(U8) + aligned(self.band.nbytes)).view(I32)
+            dot, runs = self._summing_dot(k.isa), len(self.runs)
+            sum_windows(k, dot, self.band, staged, rows, runs, self.run_length, starts["windows"])
+        return starts
+
+    def locate(
+        self, k: Emitter, starts: dict[str, Pointer], row: Index, first: Index, name: str, pixel: Index
+    ) -> Pointer:
+        if (step := self._even_step(name)) is None:
+            return starts[name] + (k.buffer(f"{name}_pixels", I64) + first + pixel).load()
+        return starts[name] + (row * self._pixel_steps[name][0] + first * step) + pixel * step
 
     def prepared(self, k: Emitter, inputs: list[Pointer], panel: Index) -> list[Pointer]:
         """Where each pixel's inputs are, as the blocks of this panel want them."""
         return inputs
 
     def _block(self, k: Emitter, inputs: list[Pointer], locate: Locate, block: Index, upcoming: list[Pointer]) -> None:
-        group = block // self.blocks_per_group if self.groups > 1 else 0
-        within, images = block - group * self.blocks_per_group, dict(self.images)
-        channel = group * (self.output.channels // self.groups) + within * self.block_channels
-        inputs = [pixel + group * (self.band.source.channels // self.groups) for pixel in inputs]
+        offset = self.group_offset(block)
+        inputs = [pixel + offset for pixel in inputs]
+        for stripe, channel in self.stripes(k, block, upcoming):
+            self.finish(k, stripe, channel, locate, self.sums(k, inputs, block, stripe.vectors, upcoming))
 
-        def locate_block(name: str, pixel: Index) -> Pointer:
-            return locate(name, pixel) + channel * images[name].channel_stride
+    def group_offset(self, block: Index) -> Index:
+        """The first input channel that a block reads."""
+        return self._group(block) * (self.band.source.channels // self.groups)
 
-        def tile(channels: int) -> None:
-            stripe = Stripe(block * self.block_channels, channels, ceil_div(channels, k.isa.lanes))
-            sums = self.sums(k, inputs, block, stripe.vectors, upcoming)
-            if self.sums_windows:
-                sums = with_excess(k, sums, [locate("windows", at) for at in range(len(inputs))], stripe.position)
-            self.epilogue.store(k, stripe, locate_block, sums)
+    def _group(self, block: Index) -> Index:
+        return block // self.blocks_per_group if self.groups > 1 else 0
 
-        whole_blocks, leftover = divmod(self.output.channels // self.groups, self.block_channels)
-        if not (whole_blocks and leftover):
-            tile(leftover or self.block_channels)
-            return
-        is_whole = k.f.scalar(within) < whole_blocks
-        for condition, channels in ((is_whole, self.block_channels), (is_whole ^ 1, leftover)):
-            with k.f.when(condition, upcoming):
-                tile(channels)
+    def stripes(self, k: Emitter, block: Index, carry: list[Any] | None = None) -> Iterator[tuple[Stripe, Index]]:
+        """A branch for each width that a block can have, which gives its stripe and its first output channel."""
+        group, per_group = self._group(block), self.output.channels // self.groups
+        within, (whole_blocks, leftover) = block - group * self.blocks_per_group, divmod(per_group, self.block_channels)
+        channel = group * per_group + within * self.block_channels
+        branches: list[tuple[Value | None, int]] = [(None, leftover or self.block_channels)]
+        if whole_blocks and leftover:
+            is_whole = k.f.scalar(within) < whole_blocks
+            branches = [(is_whole, self.block_channels), (is_whole ^ 1, leftover)]
+        for condition, channels in branches:
+            with k.f.when(condition, carry):
+                yield Stripe(block * self.block_channels, channels, ceil_div(channels, k.isa.lanes)), channel
+
+    def finish(self, k: Emitter, stripe: Stripe, channel: Index, locate: Locate, sums: list[Value]) -> None:
+        if self.sums_windows:
+            windows = [locate("windows", pixel) for pixel in range(len(sums) // stripe.vectors)]
+            sums = with_excess(k, sums, windows, stripe.position)
+        images = dict(self.images)
+        self.epilogue.store(k, stripe, lambda name, at: locate(name, at) + channel * images[name].channel_stride, sums)
 
     def sums(
         self, k: Emitter, inputs: list[Pointer], block: Index, vectors: int, upcoming: list[Pointer]
@@ -247,20 +271,10 @@ class Dense(KernelFamily):
 
     def _tiles(self, k: Emitter, starts: dict[str, Pointer], rows: Index, carry: list[Any]) -> Iterator[Locate]:
         """A loop over the tiles of a band, which gives the way to find each one's pixels."""
-        width, steps = self.output.size[2], self._pixel_steps
-
-        def locate(row: Index, first: Index, name: str, pixel: Index) -> Pointer:
-            if (step := self._even_step(name)) is None:
-                return starts[name] + (k.buffer(f"{name}_pixels", I64) + first + pixel).load()
-            return starts[name] + (row * steps[name][0] + first * step) + pixel * step
-
+        width = self.output.size[2]
         for row in [0] if self.crosses_rows else k.f.range(0, rows, 1, carry):
             for first in cover(k.f, rows * width if self.crosses_rows else width, self.tile.pixels, carry):
-                yield partial(locate, row, first)
-
-    @property
-    def _blocks(self) -> int:
-        return self.groups * self.blocks_per_group
+                yield partial(self.locate, k, starts, row, first)
 
     @property
     def _pixel_steps(self) -> dict[str, tuple[int, ...]]:

@@ -95,6 +95,16 @@ def elapsed(total: float, tasks: int, threads: int) -> float:
     return (ceil_div(tasks, threads) + 0.2) * total / tasks + _SHARING_COST
 
 
+def streaming_cost(weight_bytes: int) -> float:
+    """Of reading the weights again, as each band does."""
+    return weight_bytes * _COST_PER_BYTE["third level" if weight_bytes > CACHE_BYTES // 2 else "second level"]
+
+
+def with_first_read(computing: float, weight_bytes: int) -> float:
+    """The first read of the weights overlaps the work, nearly."""
+    return computing + max(weight_bytes * _COST_PER_BYTE["memory"] - computing, 0) * 0.9
+
+
 @lru_cache(maxsize=1024)
 def best_tiling(workload: Workload, resources: Resources) -> Tiling | None:
     return min(_tilings(workload, resources.threads, resources.tile), default=None)
@@ -107,8 +117,7 @@ def _tilings(p: Workload, threads: int, only: tuple[int, ...]) -> Iterator[Tilin
         staging = p.rows * p.row_cost + bands * p.halo_cost
         enough_bands = threads == 1 or p.images * bands >= 3 * threads
         splits = {1} if enough_bands else {1, threads, 2 * threads, 4 * threads}
-        level = "third level" if p.weight_bytes > CACHE_BYTES // 2 else "second level"
-        streaming = bands * (p.band_cost + p.weight_bytes * _COST_PER_BYTE[level])
+        streaming = bands * (p.band_cost + streaming_cost(p.weight_bytes))
         if rows * p.row_bytes > _FIRST_LEVEL_BYTES:
             streaming += p.rows * p.row_bytes * _COST_PER_BYTE["second level"]
         for vectors in range(1, min(p.group_vectors, p.most_vectors) + 1):
@@ -138,7 +147,6 @@ def _tilings(p: Workload, threads: int, only: tuple[int, ...]) -> Iterator[Tilin
                 per_task = ceil_div(p.groups * blocks, chunks)
                 chunks = ceil_div(p.groups * blocks, per_task)
                 computing = p.images * (p.groups * multiplying + chunks * staging + streaming)
-                # The first read of the weights overlaps the work, nearly.
-                total = computing + max(p.weight_bytes * _COST_PER_BYTE["memory"] - computing, 0) * 0.9
+                total = with_first_read(computing, p.weight_bytes)
                 time = elapsed(total, p.images * bands * chunks, threads)
                 yield Tiling(time, total, rows, pixels, vectors, per_task, crosses_rows)

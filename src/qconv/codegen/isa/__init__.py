@@ -3,6 +3,7 @@
 import os
 
 from qconv.codegen.isa import host
+from qconv.codegen.isa.amx import Amx
 from qconv.codegen.isa.avx2 import Avx2
 from qconv.codegen.isa.avx512 import Avx512
 from qconv.codegen.isa.avx512_vnni import Avx512Vnni
@@ -15,12 +16,15 @@ from qconv.errors import InvalidValueError
 
 __all__ = ["ISAS", "Isa", "best_isa", "chosen_isa", "runs_here"]
 
-ISAS = {isa.name: isa for isa in (Isa(), Avx2(), Avx512(), AvxVnni(), Avx512Vnni(), Neon(), NeonDot(), NeonI8mm())}
+ISAS = {
+    isa.name: isa for isa in (Isa(), Avx2(), Avx512(), AvxVnni(), Avx512Vnni(), Amx(), Neon(), NeonDot(), NeonI8mm())
+}
 """From the slowest to the fastest of each architecture."""
 
 
 def runs_here(isa: Isa) -> bool:
-    return isa.architecture in (None, host.architecture()) and host.features().issuperset(isa.features)
+    has_features = isa.architecture in (None, host.architecture()) and host.features().issuperset(isa.features)
+    return has_features and (not isa.has_matrix_registers or host.grants_matrix_registers())
 
 
 def best_isa() -> Isa:

@@ -34,6 +34,7 @@ class Isa:
     registers = 16
     has_fma = False
     has_rounding = False
+    has_matrix_registers = False
     lookup_cost = 48
     """The instructions that `lookup` takes."""
 

@@ -8,6 +8,7 @@ from qconv.codegen import llvm
 
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 _LINUX_BITS = {"dotprod": (_AT_HWCAP, 20), "i8mm": (_AT_HWCAP2, 13)}
+_ARCH_PRCTL, _REQUEST_PERMISSION, _MATRIX_STATE = 158, 0x1023, 18
 _MACOS_NAMES = {"dotprod": b"hw.optional.arm.FEAT_DotProd", "i8mm": b"hw.optional.arm.FEAT_I8MM"}
 
 
@@ -24,6 +25,14 @@ def features() -> frozenset[str]:
         return frozenset()
     # LLVM's own answer is sparse on Arm, so ask the system.
     return frozenset({"neon", *filter(_system_reports, _LINUX_BITS)})
+
+
+@cache
+def grants_matrix_registers() -> bool:
+    """Linux kills a process that uses AMX without asking. The grant covers all its threads and its forks."""
+    system: str = sys.platform
+    request = map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_PERMISSION, _MATRIX_STATE))
+    return system == "linux" and ctypes.CDLL(None).syscall(*request) == 0
 
 
 def _system_reports(feature: str) -> bool:

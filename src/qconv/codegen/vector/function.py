@@ -30,7 +30,7 @@ class Function:
         self.index = Value(self.code, Type(I64), "%index")
         self.hides_counters = False
         """Keeps LLVM from rewriting the addresses in loops, which takes it long and gains nothing in a long body."""
-        self._features, self._portable = features, portable
+        self._features, self.portable = features, portable
         self._fault_flag: Pointer | None = None
         self._entry: list[str] = []
 
@@ -44,15 +44,19 @@ class Function:
         # LLVM aborts the process on an instruction that the target lacks.
         if intrinsic.feature not in self._features:
             raise TypeError(f"{intrinsic.name} needs {intrinsic.feature}")
-        if self._portable:
+        if self.portable:
             return intrinsic.portable(*arguments)
         name = self.code.call(result.ir, intrinsic.name, [(value.type.ir, value.name) for value in arguments])
         return Value(self.code, result, name)
 
     def hint(self, name: str, *arguments: Value) -> None:
         """An instruction that changes no result."""
-        if not self._portable:
-            self.code.call("void", name, [(value.type.ir, value.name) for value in arguments])
+        if not self.portable:
+            self.effect(name, *arguments)
+
+    def effect(self, name: str, *arguments: Value | Pointer) -> None:
+        """An instruction that gives no value."""
+        self.code.call("void", name, [_operand(argument) for argument in arguments])
 
     def settle(self, value: Value) -> Value:
         """Have `value` computed here. LLVM otherwise regroups a chain of additions, and runs out of registers."""
