@@ -170,12 +170,16 @@ def finishing(sums: Expr, requantizer: Requantizer | None, largest_sums: ArrayLi
     return Recipe(whole, Simplifier(sums if requantizer else None, largest_sums))
 
 
-def along_row(k: Emitter, images: NamedImages, corner: tuple[Index, ...], axis: int) -> Callable[[Index], Locate]:
+def along_row(
+    k: Emitter, images: NamedImages, corner: tuple[Index, ...], axis: int, every: int = 1
+) -> Callable[[Index], Locate]:
     """For a tile that runs from `corner` along one of the images' strides: where its pixels are, given a channel."""
     starts = {name: (image.at(k.buffer(name, image.element), *corner), image) for name, image in images}
 
     def at_channel(channel: Index) -> Locate:
-        moved = {name: (start + channel * x.channel_stride, x.strides[axis]) for name, (start, x) in starts.items()}
+        moved = {
+            name: (start + channel * x.channel_stride, every * x.strides[axis]) for name, (start, x) in starts.items()
+        }
         return lambda name, pixel: moved[name][0] + pixel * moved[name][1]
 
     return at_channel

@@ -36,7 +36,9 @@ _FOLDED_COST = 1.3  # pixels seen as one share no columns
 class Depthwise(KernelFamily):
     band: Band
     images: NamedImages
-    """The output and the operands. To fill the vectors, they may show several pixels of a row as one."""
+    """The output, and then the epilogue's operands."""
+    fold: int
+    """To fill the vectors, so many neighbouring pixels of a row count as one."""
     dot: DotKind
     tap_groups: tuple[tuple[Tap, ...], ...]
     """The taps that share a lane. A group is filled up with taps of zero weight."""
@@ -63,17 +65,19 @@ class Depthwise(KernelFamily):
         can_fold = window.strides[2] == 1 and all(
             image.strides[3] == image.channels * image.channel_stride for _, image in request.outer_images
         )
-        folds = [count for count in range(1, 4 * isa.lanes + 1) if output.size[2] % count == 0] if can_fold else [1]
+        width = output.size[2]
+        folds = range(1, min(4 * isa.lanes, width) + 1) if can_fold else [1]
+        folds = [count for count in folds if count in resources.tile[1:]] or folds
         pixel_cost, vectors, fold = min(
             (
-                ceil_div(fold * output.channels, v * isa.lanes) * v * cost / fold * (_FOLDED_COST if fold > 1 else 1),
+                ceil_div(fold * output.channels, v * isa.lanes) * v * cost * ceil_div(width, fold) / width * penalty,
                 v,
                 fold,
             )
             for v, cost in widths.items()
             for fold in folds
+            for penalty in [_FOLDED_COST if fold > 1 else 1]
         )
-        images = tuple((name, _folded(image, fold)) for name, image in request.outer_images)
         work = (
             request.samples
             * math.prod(output.size)
@@ -85,23 +89,23 @@ class Depthwise(KernelFamily):
         staged = dot.input if kind == "bytes" else U8 if vectors > dot.depth else source.element
         rows = request.depthwise_rows(staged, work, resources.threads)
         band = request.band(rows, staged, flips_sign=staged != source.element)
-        length = output.size[2] // fold if axis == 2 else output.size[1] - (band.count - 1) * rows
-        most = min(8, length, max(_MOST_DOTS // (len(groups) * vectors), 1))
+        length = width if axis == 2 else output.size[1] - (band.count - 1) * rows
+        most = min(8, length // fold, max(_MOST_DOTS // (len(groups) * vectors), 1))
         if pixels_under_window * vectors > isa.registers - 4:
             most = min(most, (isa.registers - 2) // vectors)
-        pixels = pixels_along(length, most, resources)
+        pixels = pixels_along(ceil_div(length, fold), most, resources)
 
         # Where a group is filled up with the next column's tap, the next pixel may need the same group.
         taps = band.taps()[np.where(groups == _NO_TAP, groups[:, :1], groups)]
         if dot.depth == 2 and window.dilations[axis] == 1 and axis == 2:
             taps[:, 1, 2] += (groups[:, 1] == _NO_TAP) * source.channels
         tap_groups = tuple(tuple(map(tuple, group)) for group in taps.tolist())
-        kernel = cls(band, images, kind, tap_groups, pixels, vectors, request.epilogue)
+        kernel = cls(band, request.outer_images, fold, kind, tap_groups, pixels, vectors, request.epilogue)
         yield Step(kernel, request, request.samples * output.size[0] * band.count, work, band.nbytes)
 
     def pack(self, request: Convolution, isa: Isa) -> Constants:
         op, dot, vectors = request.op, dot_of(isa, self.dot), self.tile_vectors
-        lanes = cover_starts(self.output.channels, vectors * isa.lanes)[:, None] + np.array(
+        lanes = cover_starts(self.fold * self.output.channels, vectors * isa.lanes)[:, None] + np.array(
             packed_order(vectors, isa.lanes)
         )
         lanes %= op.output_channels
@@ -115,7 +119,7 @@ class Depthwise(KernelFamily):
 
     @property
     def tile_shape(self) -> tuple[int, ...]:
-        return (self.tile_pixels,)
+        return self.tile_pixels, self.fold
 
     @property
     def output(self) -> Image:
@@ -130,14 +134,13 @@ class Depthwise(KernelFamily):
         # A tile runs along a row, or down the column if there is only one.
         axis = 0 if band.output_size[2] == 1 else 1
         lines, length = (rows, self.output.size[2]) if axis else (1, rows)
-        width, channels = self.tile_vectors * k.isa.lanes, self.output.channels
+        width, channels = self.tile_vectors * k.isa.lanes, self.fold * self.output.channels
         down, across = (0, band.window.strides[2] * channels) if axis else (band.window.strides[1], 0)
-        input_step = down * band.row_stride + across
         for line in f.range(0, lines):
-            for first in cover(f, length, self.tile_pixels):
-                inputs = staged + (line * band.output_steps[0] + first * input_step)
+            for first in cover(f, length, self.tile_pixels * self.fold):
+                inputs = staged + (line * band.output_steps[0] + first * band.output_steps[axis])
                 corner = (sample, plane, first_row + line, first) if axis else (sample, plane, first_row + first, 0)
-                locate = along_row(k, self.images, corner, 2 + axis)
+                locate = along_row(k, self.images, corner, 2 + axis, self.fold)
                 for position in f.range(0, channels, width):
                     channel = minimum(position, max(channels - width, 0)) if channels % width else position
                     order = packed_order(self.tile_vectors, k.isa.lanes)
@@ -190,12 +193,6 @@ def _column(dot: Dot, taps: list[Value], vectors: int) -> list[Value]:
         return [words.view(dot.input) for pairs in interleave(*taps) for words in interleave(pairs, pairs.like(0))]
     words = [tap.to(dot.input) for tap in taps]
     return list(interleave(*words)) if dot.depth == 2 else words
-
-
-def _folded(image: Image, fold: int) -> Image:
-    """With `fold` neighbouring pixels seen as one."""
-    size, strides = (*image.size[:2], image.size[2] // fold), (*image.strides[:3], image.strides[3] * fold)
-    return Image(image.element, size, image.channels * fold, strides, image.channel_stride)
 
 
 def _tap_groups(kernel: tuple[int, ...], axis: int, depth: int) -> Array:
