@@ -4,8 +4,8 @@ from ctypes import CFUNCTYPE, c_int64, c_void_p
 from dataclasses import dataclass
 
 from qconv.codegen import llvm
-from qconv.codegen.isa import chosen_isa
-from qconv.codegen.vector import I32
+from qconv.codegen.isa import amx, chosen_isa
+from qconv.codegen.vector import I32, U8
 from qconv.compiler.routines import host_machine
 from qconv.kernels.base import Kernel, Routine, Target
 from qconv.memory import table
@@ -33,12 +33,28 @@ class _Peak(Kernel):
         return "peak"
 
 
+@dataclass(frozen=True)
+class _MatrixPeak(Kernel):
+    def emit(self, k):
+        registers = amx.matrix_registers(k.f, k.f.table)
+        for _ in k.f.range(0, k.f.index):
+            for sums in range(4):
+                registers.multiply_add(sums, 4 + sums // 2, 6 + sums % 2, U8)
+        registers.restore()
+
+    def describe(self):
+        return "peak"
+
+
 def peak_loop():
     """A call to time, and the multiply-adds that it makes."""
     isa = chosen_isa()
-    routine = Routine(_Peak(), Target(isa.name))
+    kernel, entries, macs = _Peak(), [0] * 64, _SUMS * isa.lanes * _fastest_dot(isa).depth
+    if isa.has_matrix_registers:
+        shapes = amx.configuration([(amx.MOST_ROWS, amx.ROW_BYTES)] * amx.REGISTERS)
+        kernel, entries, macs = _MatrixPeak(), shapes, 4 * amx.MOST_ROWS * amx.ROW_BYTES * amx.LANES
+    routine = Routine(kernel, Target(isa.name))
     machine = host_machine(routine.target)
     library = llvm.Library(llvm.compile_objects([routine.text("peak")], machine), ["peak"], machine)
-    function, memory = CFUNCTYPE(None, c_void_p, c_int64)(library.addresses["peak"]), table([0] * 64)
-    macs = _ROUNDS * _SUMS * isa.lanes * _fastest_dot(isa).depth
-    return lambda _keep=library: function(memory, _ROUNDS), macs
+    function, memory = CFUNCTYPE(None, c_void_p, c_int64)(library.addresses["peak"]), table(entries)
+    return lambda _keep=library: function(memory, _ROUNDS), _ROUNDS * macs

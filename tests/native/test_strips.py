@@ -2,13 +2,18 @@
 
 import subprocess
 import sys
+from ctypes import CFUNCTYPE, c_void_p
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from qconv.codegen import llvm
 from qconv.codegen.isa import ISAS, best_isa, host
-from qconv.codegen.isa.amx import MOST_ROWS
+from qconv.codegen.isa.amx import MOST_ROWS, configuration
+from qconv.codegen.thread_state import matrix_register_release
+from qconv.codegen.vector import Function
+from qconv.compiler import routines
 from qconv.compiler.artifact import Sizes
 from qconv.compiler.assembly import compile_graph
 from qconv.compiler.planner import make_plan
@@ -81,6 +86,26 @@ def test_the_checked_build_catches_a_strip_that_overruns(monkeypatch):
 def test_a_system_that_withholds_the_registers_gets_the_vector_kernels(monkeypatch):
     monkeypatch.setattr(host, "grants_matrix_registers", lambda: False)
     assert best_isa().name == "avx512-vnni"
+
+
+@needs_amx
+def test_the_shapes_that_another_library_set_survive_a_run():
+    machine, texts = routines.host_machine(target("amx")), []
+    for name in (names := ["ldtilecfg", "sttilecfg"]):
+        (f := Function()).effect(f"llvm.x86.{name}", f.table)
+        texts.append(f.text(name))
+    library = llvm.Library(llvm.compile_objects(texts, machine), names, machine)
+    load, store = (CFUNCTYPE(None, c_void_p)(library.addresses[name]) for name in names)
+    theirs, found = configuration([(3, 8), (5, 64)]), np.ones(8, np.int64)
+    graph, values = layer(64, 64, 12, kernel=1)
+    assert strips_in(graph)
+    load(theirs.ctypes.data)
+    assert_engines_agree(graph, values, target("amx"))
+    store(found.ctypes.data)
+    assert found.tolist() == theirs.tolist()
+    matrix_register_release()()
+    store(found.ctypes.data)
+    assert not found.any()
 
 
 @needs_amx

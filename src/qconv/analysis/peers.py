@@ -8,6 +8,7 @@ from importlib import metadata
 from typing import Any, TypeAlias
 
 from qconv.arithmetic.types import Array
+from qconv.codegen.thread_state import matrix_register_release
 from qconv.io.files import PathLike
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
@@ -50,7 +51,14 @@ def openvino_default(path: PathLike, threads: int) -> Runner:
 
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
     request = openvino.Core().compile_model(os.fspath(path), "CPU", settings).create_infer_request()
-    return lambda arrays: list(request.infer(list(arrays), share_inputs=True).to_tuple())
+    release = matrix_register_release()
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        outputs = request.infer(list(arrays), share_inputs=True)
+        release()  # ONNX Runtime can take the shapes that OpenVINO leaves for its own, and then crashes
+        return list(outputs.to_tuple())
+
+    return run
 
 
 def litert_default(path: PathLike, threads: int) -> Runner:

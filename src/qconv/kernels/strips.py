@@ -174,7 +174,7 @@ class Strips(Dense):
                     self._finish(k, starts, waiting, first, minimum(first + share, waiting.end_pixel))
             edges = k.buffer("first_pixels", I64) + index
             state[:] = [*_Waiting(block, edges.load(), (edges + 1).load(), sums), *ahead]
-        registers.release()
+        registers.restore()
 
     def _in_panels(self, turn: Value, tiles: Value, blocks: Index) -> tuple[Value, Value]:
         """A turn's tile and block. All tiles go through one panel of blocks while its weights are in the cache."""

@@ -10,7 +10,7 @@ from qconv.codegen.isa.dot import portable_dot
 from qconv.codegen.vector import I8, I32, I64, U8, U16, Element, Function, Index, Pointer, Value
 
 REGISTERS, MOST_ROWS, ROW_BYTES = 8, 16, 64
-_WIDTHS_AT, _ROWS_AT = 16, 48
+_SHAPES_BYTES, _WIDTHS_AT, _ROWS_AT = 64, 16, 48
 LANES = ROW_BYTES // I32.bytes
 
 
@@ -22,7 +22,7 @@ class Amx(Avx512Vnni):
 
 def configuration(shapes: Sequence[tuple[int, int]]) -> Array:
     """From each register's rows and the bytes in a row."""
-    block = np.zeros(64, np.uint8)
+    block = np.zeros(_SHAPES_BYTES, np.uint8)
     block[0] = 1
     block[_ROWS_AT:][: len(shapes)], block[_WIDTHS_AT::2][: len(shapes)] = zip(*shapes, strict=True)
     return block.view(np.int64)
@@ -31,15 +31,17 @@ def configuration(shapes: Sequence[tuple[int, int]]) -> Array:
 class MatrixRegisters:
     """Eight registers of up to 16 rows, named by number. Strides count bytes.
 
-    Their shapes are a state of the thread, which other libraries set too, so each task sets them and releases them.
+    Their shapes are a state of the thread, which some libraries set once and rely on. So a task puts them back.
     """
 
     def __init__(self, f: Function, shapes: Pointer) -> None:
         self._f, self._shapes = f, shapes.view(U8)
+        self._earlier_shapes = f.stack_array(_SHAPES_BYTES // I64.bytes)
+        self._instruction("sttilecfg", self._earlier_shapes)
         self._instruction("ldtilecfg", self._shapes)
 
-    def release(self) -> None:
-        self._instruction("tilerelease")
+    def restore(self) -> None:
+        self._instruction("ldtilecfg", self._earlier_shapes)
 
     def zero(self, register: int) -> None:
         self._instruction("tilezero", register)
@@ -77,7 +79,7 @@ class PortableMatrixRegisters(MatrixRegisters):
         self._f, self._shapes = f, shapes.view(U8)
         self._memory = f.stack_array(REGISTERS * MOST_ROWS * ROW_BYTES // I64.bytes).view(I32)
 
-    def release(self) -> None:
+    def restore(self) -> None:
         pass
 
     def zero(self, register: int) -> None:

@@ -1,0 +1,22 @@
+"""Resets what other runtimes leave behind in a thread."""
+
+from collections.abc import Callable
+from ctypes import CFUNCTYPE
+from functools import cache
+
+from qconv.codegen import llvm
+from qconv.codegen.isa import ISAS, runs_here
+from qconv.codegen.vector import Function
+
+
+@cache
+def matrix_register_release() -> Callable[[], None]:
+    """A call that clears the shapes of the matrix registers, where there are any."""
+    if not (runs_here(isa := ISAS["amx"]) and llvm.can_execute()):
+        return lambda: None
+    f, machine = Function(isa.features), llvm.Machine(llvm.host_triple(), isa.features)
+    f.effect("llvm.x86.tilerelease")
+    library = llvm.Library(llvm.compile_objects([f.text("release")], machine), ["release"], machine)
+    release = CFUNCTYPE(None)(library.addresses["release"])
+    release.library = library  # type: ignore[attr-defined]
+    return release
