@@ -38,7 +38,8 @@ DOTS = {
 
 
 def listings(isa, graphs):
-    machine = llvm.Machine(f"{ISAS[isa].architecture or 'x86_64'}-unknown-linux-gnu", ISAS[isa].features)
+    triple = f"{ISAS[isa].architecture or 'x86_64'}-unknown-linux-gnu"
+    machine = llvm.Machine(triple, ISAS[isa].features + ISAS[isa].tuning)
     plans = (planner.make_plan(graph, graph.outputs, ISAS[isa], 1) for graph in graphs)
     routines = dict.fromkeys(routine for plan in plans for routine in Assembly(plan, Target(isa), 1).routines())
     return [(routine.kernel.describe(), llvm.compile_assembly(routine.text("k"), machine)) for routine in routines]
@@ -87,6 +88,13 @@ def test_the_inner_loop_keeps_its_float_sums_in_registers(isa, family):
     conv = Conv.of_floats(g.reals((24, 1, 1, 64)), order, Window.of((1, 1)), groups=1, channels_last=True)
     graph, _ = g.finish([g.emit(conv, x), g.emit(MatMul(order=order), x, right)])
     assert_no_spill(listings(isa, [graph]), family, "vfmadd|fmla")
+
+
+@pytest.mark.parametrize("isa", ["avx-vnni", "avx512-vnni"])
+def test_a_dot_product_of_words_stays_one_instruction(isa):
+    (assembly,) = (text for kernel, text in listings(isa, [layer(64, 64, 56)[0]]) if kernel.startswith("winograd"))
+    assert "vpdpwssd" in assembly
+    assert "vpmaddwd" not in assembly
 
 
 def test_an_instruction_that_the_target_lacks_is_refused_before_llvm_sees_it():

@@ -14,7 +14,8 @@ from qconv.kernels.base import Routine, Target
 
 
 def host_machine(target: Target) -> llvm.Machine:
-    return llvm.Machine(llvm.host_triple(), (best_isa() if target.portable else target.isa).features)
+    isa = best_isa() if target.portable else target.isa
+    return llvm.Machine(llvm.host_triple(), isa.features + isa.tuning)
 
 
 @dataclass

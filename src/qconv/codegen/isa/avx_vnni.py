@@ -10,6 +10,7 @@ from qconv.codegen.vector import I8, I16, U8
 class AvxVnni(Avx2):
     name = "avx-vnni"
     features: tuple[str, ...] = (*Avx2.features, "avxvnni")
+    tuning: tuple[str, ...] = ("fast-dpwssd",)  # or LLVM splits `vpdpwssd` in two
     spellings: ClassVar[dict[str, str]] = Avx2.spellings | {
         "pdpbusd": "avx512.vpdpbusd.256",
         "pdpwssd": "avx512.vpdpwssd.256",

@@ -30,6 +30,8 @@ class Isa:
     name = "generic"
     architecture: str | None = None
     features: tuple[str, ...] = ()
+    tuning: tuple[str, ...] = ()
+    """What LLVM must know beyond the features to pick the right instructions."""
     vector_bytes = 16
     registers = 16
     has_fma = False
