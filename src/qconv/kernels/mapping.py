@@ -74,7 +74,7 @@ class Straight(_Mapper):
             shape, accesses = (1, *shape), tuple(_with_axes(access, (None, 0)) for access in accesses)
         cost = program.cost + walking_cost(isa, accesses, -1)
         regular = all(access.is_regular(-1) for access in accesses)
-        width = best_width(isa, shape[-1], program.cost) if regular else min(shape[-1], isa.lanes)
+        width = best_width(resources, shape[-1], program.cost) if regular else min(shape[-1], isa.lanes)
         run = min(shape[-1], _UNIT_ELEMENTS)
         work = math.prod(shape[:-1]) * (
             4 * len(accesses) + ceil_div(shape[-1], width) * (vectors_for(isa, width) * cost + 3)

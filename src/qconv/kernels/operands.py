@@ -10,6 +10,7 @@ from qconv.codegen.vector import Element, Index, Pointer, Value, concat, element
 from qconv.graph.tensor import Shape
 from qconv.kernels.base import Emitter, Resize, always_divides, always_one, ceil_div, dot_product, resized_axes, unravel
 from qconv.kernels.evaluation import Parts
+from qconv.kernels.family import Resources
 from qconv.kernels.narrowing import GROUP
 from qconv.kernels.tiling import task_count
 from qconv.kernels.views import View, merged_axes
@@ -118,8 +119,11 @@ def vectors_for(isa: Isa, count: int) -> int:
     return ceil_div(count, isa.lanes)
 
 
-def best_width(isa: Isa, length: int, cost: float) -> int:
+def best_width(resources: Resources, length: int, cost: float) -> int:
     """How many elements to take at once along `length`, at `cost` for each vector. The last piece overlaps another."""
+    if resources.tile and resources.tile[0] <= length:
+        return resources.tile[0]
+    isa = resources.isa
     widths = [min(vectors * isa.lanes, length) for vectors in (GROUP, 2, 1)]
     widths += [length] if length < GROUP * isa.lanes else []
     return min(widths, key=lambda width: ceil_div(length, width) * (vectors_for(isa, width) * cost + 6 + cost / 2))

@@ -51,7 +51,7 @@ class Sliding(KernelFamily):
     def offers(cls, request: Pooling, resources: Resources) -> Iterator[Step]:
         source, output = (image_of(request.images[name]) for name in ("input", "output"))
         include, finish, total = request.include.program, request.finish.program, element_of(request.total)
-        width = best_width(resources.isa, output.channels, include.cost * total.bytes / 4)
+        width = best_width(resources, output.channels, include.cost * total.bytes / 4)
         kernel = cls(source, request.window, output, request.start, total, include, finish, width)
         view, cost = request.images["output"], request.window.taps * (include.cost + 1) + finish.cost
         yield Step(kernel, request, math.prod(view.shape[:3]), view.size * cost / resources.isa.lanes)

@@ -139,7 +139,7 @@ class Across(_Reducer):
         program, count = request.recipe.program, math.prod(shape[kept:])
         tables = [_stack_code(items) for items in request.sums if items != (range(count),)]
         regular = all(access.is_regular(kept - 1) for access in inputs)
-        width = best_width(isa, shape[kept - 1], 1) if regular else min(shape[kept - 1], isa.lanes)
+        width = best_width(resources, shape[kept - 1], 1) if regular else min(shape[kept - 1], isa.lanes)
         term = max(vectors_for(isa, width) * (program.cost + 1 + walking_cost(isa, inputs, kept - 1)) + 2, 8)
         unit = max(len(tables), 1) * count * term + 40 * sum(map(len, tables)) + 20
         work = math.prod(shape[: kept - 1]) * ceil_div(shape[kept - 1], width) * unit
@@ -152,6 +152,10 @@ class Across(_Reducer):
 
     def resized(self, resize: Resize) -> Self:
         return replace(super().resized(resize), row=self.row.resized(resize))
+
+    @property
+    def tile_shape(self) -> tuple[int, ...]:
+        return (self.width,)
 
     def tables(self, request: Reducing) -> Constants:
         codes = [_stack_code(items) for items in request.sums[: self.turns]]
