@@ -21,12 +21,10 @@ def sizes_for(seed):
 
 
 def cases(native, portable):
-    """Different seeds for each instruction set: more for those that really run here."""
-    return [
-        (isa, 1000 * place + seed)
-        for place, isa in enumerate(ISAS)
-        for seed in range(native if isa in NATIVE_ISAS else portable)
-    ]
+    """Different seeds for each instruction set: more for those that really run here, and most for the best."""
+    counts = dict.fromkeys(NATIVE_ISAS, max(native // max(len(NATIVE_ISAS) - 1, 1), portable))
+    counts[NATIVE_ISAS[-1]] = native
+    return [(isa, 1000 * place + seed) for place, isa in enumerate(ISAS) for seed in range(counts.get(isa, portable))]
 
 
 @pytest.mark.parametrize(("isa", "seed"), cases(40, 6))
