@@ -85,7 +85,7 @@ def test_the_checked_build_catches_a_strip_that_overruns(monkeypatch):
 @needs_amx
 def test_a_system_that_withholds_the_registers_gets_the_vector_kernels(monkeypatch):
     monkeypatch.setattr(host, "grants_matrix_registers", lambda: False)
-    assert best_isa().name == "avx512-vnni"
+    assert best_isa().name == "avx512-vbmi"
 
 
 @needs_amx

@@ -6,6 +6,7 @@ from qconv.codegen.isa import host
 from qconv.codegen.isa.amx import Amx
 from qconv.codegen.isa.avx2 import Avx2
 from qconv.codegen.isa.avx512 import Avx512
+from qconv.codegen.isa.avx512_vbmi import Avx512Vbmi
 from qconv.codegen.isa.avx512_vnni import Avx512Vnni
 from qconv.codegen.isa.avx_vnni import AvxVnni
 from qconv.codegen.isa.generic import Isa
@@ -17,7 +18,8 @@ from qconv.errors import InvalidValueError
 __all__ = ["ISAS", "Isa", "best_isa", "chosen_isa", "runs_here"]
 
 ISAS = {
-    isa.name: isa for isa in (Isa(), Avx2(), Avx512(), AvxVnni(), Avx512Vnni(), Amx(), Neon(), NeonDot(), NeonI8mm())
+    isa.name: isa
+    for isa in (Isa(), Avx2(), Avx512(), AvxVnni(), Avx512Vnni(), Avx512Vbmi(), Amx(), Neon(), NeonDot(), NeonI8mm())
 }
 """From the slowest to the fastest of each architecture."""
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from qconv.arithmetic.types import Array
-from qconv.codegen.isa.avx512_vnni import Avx512Vnni
+from qconv.codegen.isa.avx512_vbmi import Avx512Vbmi
 from qconv.codegen.isa.dot import portable_dot
 from qconv.codegen.vector import I8, I32, I64, U8, U16, Element, Function, Index, Pointer, Value
 
@@ -14,9 +14,9 @@ _SHAPES_BYTES, _WIDTHS_AT, _ROWS_AT = 64, 16, 48
 LANES = ROW_BYTES // I32.bytes
 
 
-class Amx(Avx512Vnni):
+class Amx(Avx512Vbmi):
     name = "amx"
-    features = (*Avx512Vnni.features, "amx-tile", "amx-int8")
+    features = (*Avx512Vbmi.features, "amx-tile", "amx-int8")
     has_matrix_registers = True
 
 

@@ -52,6 +52,7 @@ DEFINITIONS: dict[str, tuple[Element, Callable[..., Value]]] = {
     "pshufb": (U8, portable_shuffle),
     "cvtps2dq": (I32, lambda x, *_: portable_round(x)),
     "vpermi2w": (U16, _permuted),
+    "vpermi2b": (U8, _permuted),
     "pdpbusd": (I32, portable_dot),
     "pdpwssd": (I32, portable_dot),
 }

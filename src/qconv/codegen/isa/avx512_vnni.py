@@ -1,4 +1,4 @@
-"""x86 with dot products on 512-bit vectors: Cascade Lake, Zen 4 and later."""
+"""x86 with dot products on 512-bit vectors: Cascade Lake and Cooper Lake."""
 
 from typing import ClassVar
 
@@ -8,7 +8,7 @@ from qconv.codegen.isa.avx_vnni import AvxVnni
 
 class Avx512Vnni(Avx512, AvxVnni):
     name = "avx512-vnni"
-    features = (*Avx512.features, "avx512vnni")
+    features: tuple[str, ...] = (*Avx512.features, "avx512vnni")
     spellings: ClassVar[dict[str, str]] = Avx512.spellings | {
         "pdpbusd": "avx512.vpdpbusd.512",
         "pdpwssd": "avx512.vpdpwssd.512",
