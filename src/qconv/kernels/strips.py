@@ -26,8 +26,8 @@ from qconv.memory import aligned
 
 _BAND_BYTES = 1_200_000  # every core with matrix registers has 2 MB of second-level cache
 _PANEL_BYTES = 32_000
-_STEP_COST = 300
-_TILE_COST = 600  # mostly of storing its sums
+_STEP_COST = 450  # half as much again as on an idle core: another thread on the core slows the loads greatly
+_TILE_COST = 900  # mostly of storing its sums
 _TASK_COST = 1_000  # of setting the registers' shapes
 
 
