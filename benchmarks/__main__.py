@@ -56,10 +56,10 @@ def _write(run, text):
     page.parent.mkdir(exist_ok=True)
     page.write_text(f"{text}\n")
     summary.draw_chart(run.networks, page.with_suffix(".svg"))
-    titles = {path.name: path.read_text().splitlines()[0].removeprefix("# ") for path in page.parent.glob("*.md")}
-    links = (f"- [{title}](results/{name})" for name, title in sorted(titles.items()))
+    pages = {path.name: path.read_text() for path in sorted(page.parent.glob("*.md"))}
+    links = (f"- [{text.splitlines()[0].removeprefix('# ')}](results/{name})" for name, text in pages.items())
     _replace_results(ROOT / "docs" / "benchmarks.md", "\n".join(links))
-    _replace_results(ROOT / "README.md", summary.headline(run))
+    _replace_results(ROOT / "README.md", summary.headline(pages.values()))
 
 
 def _prefix_and_size(text):

@@ -14,7 +14,8 @@ from qconv.codegen.isa import chosen_isa
 def cpu_name():
     text = Path("/proc/cpuinfo").read_text()
     found = [re.search(rf"^{key}\s*: (.*)", text, re.MULTILINE) for key in ("model name", "cpu family", "model")]
-    return "{} (family {}, model {})".format(*(match[1] for match in found)) if all(found) else platform.machine()
+    name = "{} (family {}, model {})".format(*(match[1] for match in found)) if all(found) else platform.machine()
+    return name.replace("(R)", "")
 
 
 def page_name():

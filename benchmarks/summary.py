@@ -1,14 +1,19 @@
 """What a run comes to: the targets, the README's headline and the chart."""
 
+import re
 from statistics import geometric_mean
 
-from benchmarks.machine import cpu_name
 from benchmarks.words import at_least, table, times
 from qconv.codegen.isa import chosen_isa
 
 NETWORK_TARGETS = {"ResNet-18": (1.3, 1.5), "ResNet-50": (1.15, 1.2), "MobileNetV2": (1.7, 1.6)}
 """Like all targets here, with an exact byte dot product and without."""
 _OTHER_NETWORKS = (1.4, 1.4)
+_HEADLINE = {title: title for title in NETWORK_TARGETS} | {
+    "A folder of varied ONNX models: geometric mean": r"\d+ ONNX models of the corpus: geometric mean",
+    "A folder of varied TFLite models: geometric mean": r"\d+ TFLite models of the corpus: geometric mean",
+    "The worst of all the benchmark's models": r"The slowest of all \d+ models: `.*?`",
+}
 
 
 def _one_thread(results):
@@ -49,19 +54,16 @@ def _every_model(run):
     return run.tflite + [result for results in folders for result in _one_thread(results)]
 
 
-def headline(run):
-    ratios = {(result.title, result.threads): result.ratio for result in run.networks}
-    rows = [[title, times(ratios[title, 1]), times(ratios[title, 2])] for title in NETWORK_TARGETS]
-    for suffix, name in ((".onnx", "ONNX"), (".tflite", "TFLite")):
-        by_threads = [[r.ratio for r in run.corpus[suffix] if r.threads == threads] for threads in (1, 2)]
-        for what, figure in (("geometric mean", geometric_mean), ("worst", min)):
-            title = f"A folder of {len(by_threads[0])} varied {name} models: {what}"
-            rows.append([title, *(times(figure(each)) for each in by_threads)])
-    worst = min(everything := _every_model(run), key=lambda result: result.ratio)
+def headline(pages):
+    """From the text of each CPU's page, a column with some of its targets."""
+    columns = {}
+    for page in pages:
+        cpu = page.splitlines()[0].removeprefix("# ")
+        columns[cpu] = [re.search(rf"^\| {row} \| (.*?) \|", page, re.MULTILINE)[1] for row in _HEADLINE.values()]
+    rows = zip(_HEADLINE, *columns.values(), strict=True)
     return (
-        "Times as fast as the fastest of ONNX Runtime, OpenVINO and LiteRT at their defaults,\n"
-        f"on {cpu_name()} with `{chosen_isa().name}`:\n\n{table(['Model', '1 thread', '2 threads'], rows)}\n\n"
-        f"The worst of all {len(everything)} models in the benchmark is `{worst.name}`, at {times(worst.ratio)}."
+        "Times as fast as the fastest of ONNX Runtime, OpenVINO and LiteRT at their defaults, on one thread:\n\n"
+        + table(["Model", *columns], [*map(list, rows)])
     )
 
 

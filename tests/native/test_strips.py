@@ -1,9 +1,10 @@
-"""Convolution in matrix registers. It is chosen here wherever it can serve, however small the layer."""
+"""Convolution in matrix registers."""
 
 import subprocess
 import sys
 from ctypes import CFUNCTYPE, c_void_p
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ from qconv.kernels.strips import Strips
 from qconv.runtime.native_executable import NativeExecutable
 from tests.support.engines import NATIVE_ISAS, assert_engines_agree, target
 from tests.support.layers import layer
-from tests.support.random_graphs import random_layer
+from tests.support.random_graphs import random_graph, random_layer
 from tests.support.sweeps import case
 
 needs_amx = pytest.mark.skipif("amx" not in NATIVE_ISAS, reason="this CPU has no matrix registers")
@@ -35,15 +36,25 @@ def strips_in(graph):
     return [step.kernel for step in steps if isinstance(step.kernel, Strips)]
 
 
-@pytest.mark.parametrize("start", [*range(0, 400, 20), *(case(n, in_ci=False) for n in range(400, 6000, 20))])
-def test_random_layer(monkeypatch, start):
+@pytest.fixture
+def always_chosen(monkeypatch):
     offers = Strips.offers
-    monkeypatch.setattr(Strips, "offers", lambda *arguments: [replace(s, work=0) for s in offers(*arguments)])
-    drawn = map(random_layer, range(start, start + 100))
-    graph, inputs = next(each for each in drawn if strips_in(each[0]))
-    turn = start // 20
+    monkeypatch.setattr(Strips, "offers", lambda *arguments: [replace(step, work=0) for step in offers(*arguments)])
+
+
+@pytest.mark.parametrize("make", [random_layer, random_graph])
+@pytest.mark.parametrize("turn", [*range(10), *(case(turn, in_ci=False) for turn in range(10, 300))])
+def test_random_case(always_chosen, make, turn):
+    graph, inputs = next(drawn for drawn in map(make, count(40 * turn)) if strips_in(drawn[0]))
     build = Target("amx", portable=turn % 4 == 0 or "amx" not in NATIVE_ISAS, checked=turn % 3 == 0)
     assert_engines_agree(graph, inputs, build, 1 + turn % 2, sizes=Sizes(are_open=turn % 5 < 2))
+
+
+@pytest.mark.parametrize("seed", [100014, 101321])
+def test_planes_whose_taps_lie_together_only_in_a_band_of_one_row(always_chosen, seed):
+    graph, inputs = random_graph(seed)
+    assert any(kernel.band.window.kernel == (3, 3, 1) and kernel.band.rows > 1 for kernel in strips_in(graph))
+    assert_engines_agree(graph, inputs, target("amx", checked=True))
 
 
 @pytest.mark.parametrize(("inputs", "in_place"), [(64, True), (96, True), (116, False), (130, False)])

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from qconv.codegen.isa.amx import matrix_registers
+from qconv.codegen.isa import Isa
+from qconv.codegen.isa.amx import MatrixRegisters, matrix_registers
 from qconv.codegen.vector import I32, I64, Index, Pointer, Value, minimum
 from qconv.kernels.base import Constants, Emitter, ceil_div
 from qconv.kernels.convolution import Convolution
@@ -31,6 +32,17 @@ _TILE_COST = 900  # mostly of storing its sums
 _TASK_COST = 1_000  # of setting the registers' shapes
 
 
+class _Division(NamedTuple):
+    """Of a layer into tasks."""
+
+    elapsed: float
+    work: float
+    rows: int
+    blocks_per_task: int
+    tiles: int
+    """In a band."""
+
+
 class _Waiting(NamedTuple):
     """A tile whose sums are in memory."""
 
@@ -48,20 +60,35 @@ class Strips(Dense):
 
     @classmethod
     def offers(cls, request: Convolution, resources: Resources) -> Iterator[Step]:
-        op, isa, source = request.op, resources.isa, request.image("input")
+        op, isa = request.op, resources.isa
         if not isa.has_matrix_registers or op.order or request.is_depthwise:
             return
         if ("matrix",) not in pass_choices(request, isa):
             return
-        groups, dot = op.groups // groups_to_merge(request, isa), dot_of(isa, "matrix")
-        sums_windows = not request.weights_fit_bytes
-        element = dot.input if sums_windows else source.element
-        row = request.band(1, element, flips_sign=element != source.element)
-        runs, run_length = reduction_runs(request, row, groups)
-        tile = StripTile.of(ceil_div(op.output_channels // groups, isa.lanes), run_length)
-        workload = workload_of(request, isa, row, dot, groups, len(runs) * tile.run_steps, sums_windows)
-        kernel = cls(
-            band=row,
+        row = cls._for_rows(request, isa, 1)
+        dot = dot_of(isa, "matrix")
+        workload = workload_of(request, isa, row.band, dot, row.groups, row._steps, row.sums_windows)
+        needs_copy = op.window.taps > 1 or row.band.is_padded or row.sums_windows or row.run_length % row.tile.depth
+        for in_place in [False] if needs_copy else [False, True]:
+            if resources.tile not in ((), (in_place,)):
+                continue
+            best = min(replace(row, reads_in_place=in_place)._divisions(workload, resources.threads))
+            kernel = cls._for_rows(request, isa, best.rows)
+            # The next panel's weights are prefetched, spread over the tiles of this one.
+            share = ceil_div(kernel.tile.step_bytes, best.tiles) if workload.weight_bytes > _PANEL_BYTES else 0
+            tile = replace(kernel.tile, prefetch_bytes=share)
+            kernel = replace(kernel, tile=tile, blocks_per_task=best.blocks_per_task, reads_in_place=in_place)
+            yield Step(kernel, request, request.samples * kernel.tasks, best.work, kernel.scratch_bytes)
+
+    @classmethod
+    def _for_rows(cls, request: Convolution, isa: Isa, rows: int) -> Self:
+        groups, source = request.op.groups // groups_to_merge(request, isa), request.image("input").element
+        element = source if request.weights_fit_bytes else dot_of(isa, "bytes").input
+        band = request.band(rows, element, flips_sign=element != source)
+        runs, run_length = reduction_runs(request, band, groups)
+        tile = StripTile.of(ceil_div(request.op.output_channels // groups, isa.lanes), run_length)
+        return cls(
+            band=band,
             images=request.outer_images,
             groups=groups,
             passes=("matrix",),
@@ -72,36 +99,25 @@ class Strips(Dense):
             block_channels=tile.vectors * isa.lanes,
             blocks_per_task=1,
             epilogue=request.epilogue,
-            panel_blocks=max(_PANEL_BYTES // (workload.steps * tile.step_bytes), 1),
-            sums_windows=sums_windows,
+            panel_blocks=max(_PANEL_BYTES // (len(runs) * tile.run_steps * tile.step_bytes), 1),
+            sums_windows=not request.weights_fit_bytes,
         )
-        needs_copy = op.window.taps > 1 or row.is_padded or sums_windows or run_length % tile.depth
-        for in_place in [False] if needs_copy else [False, True]:
-            if resources.tile in ((), (in_place,)):
-                work, tiled = replace(kernel, reads_in_place=in_place)._tiled(workload, resources.threads)
-                tiled = replace(tiled, runs=reduction_runs(request, tiled.band, groups)[0])
-                yield Step(tiled, request, request.samples * tiled.tasks, work, tiled.scratch_bytes)
 
-    def _tiled(self, p: Workload, threads: int) -> tuple[float, Self]:
-        """The work, and the kernel with the bands and tasks that finish first."""
-        choices = []
+    def _divisions(self, p: Workload, threads: int) -> Iterator[_Division]:
         for rows in band_heights(p.rows, p.row_bytes, threads, _BAND_BYTES):
             bands, tiles = p.images * ceil_div(p.rows, rows), ceil_div(self._layout(rows).strips, self.tile.strips)
-            multiplying = tiles * self.block_count * (p.steps * _STEP_COST + _TILE_COST) + streaming_cost(
-                p.weight_bytes
-            )
+            multiplying = tiles * self.block_count * (p.steps * _STEP_COST + _TILE_COST)
             finishing = rows * p.row_pixels * p.groups * p.group_vectors * p.finish_cost
             starting = _TASK_COST + (0 if self.reads_in_place else rows * p.row_cost + p.halo_cost)
             for per_task in {ceil_div(self.block_count, chunks) for chunks in (1, threads, 2 * threads)}:
                 chunks = ceil_div(self.block_count, per_task)
-                work = with_first_read(bands * (multiplying + finishing + chunks * starting), p.weight_bytes)
-                choices.append((elapsed(work, bands * chunks, threads), work, rows, per_task, tiles))
-        _, work, rows, per_task, tiles = min(choices)
-        # The next panel's weights are prefetched, spread over the tiles of this one.
-        tile = replace(
-            self.tile, prefetch_bytes=ceil_div(self.tile.step_bytes, tiles) * (p.weight_bytes > _PANEL_BYTES)
-        )
-        return work, replace(self, band=replace(self.band, rows=rows), blocks_per_task=per_task, tile=tile)
+                band = multiplying + finishing + chunks * starting + streaming_cost(p.weight_bytes)
+                work = with_first_read(bands * band, p.weight_bytes)
+                yield _Division(elapsed(work, bands * chunks, threads), work, rows, per_task, tiles)
+
+    @property
+    def _steps(self) -> int:
+        return len(self.runs) * self.tile.run_steps
 
     @property
     def tile_shape(self) -> tuple[int, ...]:
@@ -125,6 +141,7 @@ class Strips(Dense):
         return StripLayout.of(rows, self.output.size[2], *self._input_steps)
 
     def tables(self, request: Convolution) -> Constants:
+        """Where each strip and each step starts in the input, and where each pixel's sums wait."""
         tile, layout = self.tile, self._layout(self.band.rows)
         tiles, places = ceil_div(layout.strips, tile.strips), layout.places(self.band.rows, self.output.size[2])
         strips = np.minimum(np.arange(tiles * tile.strips), layout.strips - 1)
@@ -146,35 +163,47 @@ class Strips(Dense):
         starts = self.starts(k, source, corner, band.rows)
 
         first_block, tiles = chunk * self.blocks_per_task, k.buffer("tiles", I64).load()
-        blocks, steps = minimum(self.block_count - first_block, self.blocks_per_task), len(self.runs) * tile.run_steps
+        blocks, steps = minimum(self.block_count - first_block, self.blocks_per_task), self._steps
         turns, size = tiles * blocks, tile.pixels * self.block_channels
         share = GROUP * ceil_div(tile.pixels, GROUP * (steps + 1))
-        registers, halves = matrix_registers(f, k.buffer("shapes", I64)), f.stack_array(size).view(I32)
-        upcoming = self._weights(k, first_block + self.panel_blocks)
-        state: list[Any] = [*_Waiting(f.scalar(0), f.scalar(0), f.scalar(0), halves), upcoming]
+        registers = matrix_registers(f, k.buffer("shapes", I64))
+        two_tiles = f.stack_array(2 * size * I32.bytes // I64.bytes).view(I32)
+        nothing = _Waiting(f.scalar(0), f.scalar(0), f.scalar(0), two_tiles)
+        state: list[Any] = [*nothing, self._weights(k, first_block + self.panel_blocks)]
+        # The first turn has nothing to finish, and an extra last one has nothing to multiply.
         for turn in f.range(0, turns + 1, 1, state):
-            waiting, ahead, multiplies = _Waiting(*state[:-1]), state[-1:], turns > turn
+            waiting, upcoming, multiplies = _Waiting(*state[:-1]), state[-1:], turns > turn
             index, block = self._in_panels(minimum(turns - 1, turn), tiles, blocks)
-            block, sums = first_block + block, halves + turn % 2 * size
+            block, sums = first_block + block, two_tiles + turn % 2 * size
             offsets, inputs = k.buffer("strips", I64) + index * tile.strips, source + self.group_offset(block)
             strips, weights = [inputs + (offsets + at).load() for at in range(tile.strips)], self._weights(k, block)
             tile.clear(registers)
-            for step in map(f.scalar, f.range(0, steps + 1, 1, ahead)):
-                with f.when(multiplies & (step < steps), ahead):
-                    offset = (k.buffer("steps", I64) + step).load()
-                    moved = [strip + offset for strip in strips]
-                    tile.multiply(registers, moved, self._input_steps[1], weights + step * tile.step_bytes)
-                    for line in f.range(0, tile.prefetch_bytes, 64):
-                        (ahead[0] + line).prefetch()
-                    ahead[0] += tile.prefetch_bytes
+            for step in map(f.scalar, f.range(0, steps + 1, 1, upcoming)):
+                with f.when(multiplies & (step < steps), upcoming):
+                    self._step(k, registers, strips, weights, step, upcoming)
                 with f.when(multiplies & step.equals(steps)):
                     tile.store(registers, sums)
                 first = waiting.first_pixel + step * share
                 with f.when(first < waiting.end_pixel):
                     self._finish(k, starts, waiting, first, minimum(first + share, waiting.end_pixel))
             edges = k.buffer("first_pixels", I64) + index
-            state[:] = [*_Waiting(block, edges.load(), (edges + 1).load(), sums), *ahead]
+            state[:] = [*_Waiting(block, edges.load(), (edges + 1).load(), sums), *upcoming]
         registers.restore()
+
+    def _step(
+        self,
+        k: Emitter,
+        registers: MatrixRegisters,
+        strips: list[Pointer],
+        weights: Pointer,
+        step: Value,
+        upcoming: list[Pointer],
+    ) -> None:
+        tile, offset = self.tile, (k.buffer("steps", I64) + step).load()
+        tile.multiply(registers, [x + offset for x in strips], self._input_steps[1], weights + step * tile.step_bytes)
+        for line in k.f.range(0, tile.prefetch_bytes, 64):
+            (upcoming[0] + line).prefetch()
+        upcoming[0] += tile.prefetch_bytes
 
     def _in_panels(self, turn: Value, tiles: Value, blocks: Index) -> tuple[Value, Value]:
         """A turn's tile and block. All tiles go through one panel of blocks while its weights are in the cache."""
@@ -183,7 +212,7 @@ class Strips(Dense):
         return within // width, first + within % width
 
     def _weights(self, k: Emitter, block: Index, pass_index: int = 0) -> Pointer:
-        return k.constant("weights") + block * (len(self.runs) * self.tile.run_steps * self.tile.step_bytes)
+        return k.constant("weights") + block * (self._steps * self.tile.step_bytes)
 
     def _finish(self, k: Emitter, starts: dict[str, Pointer], waiting: _Waiting, first: Value, end: Value) -> None:
         """The epilogue for some of a tile's pixels."""
