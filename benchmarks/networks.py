@@ -163,7 +163,8 @@ def sample_images(count, size, seed=0):
     rng = np.random.default_rng(seed)
     blocks = rng.standard_normal((count, 3, 4, 4), np.float32)
     index = np.arange(size) * 4 // size
-    return 0.8 * blocks[:, :, index][..., index] + 0.6 * rng.standard_normal((count, 3, size, size), np.float32)
+    images = 0.8 * blocks[:, :, index][..., index] + 0.6 * rng.standard_normal((count, 3, size, size), np.float32)
+    return np.ascontiguousarray(images)  # or every contender would start each call with a slow copy
 
 
 def quantize(model, path, form, activations, samples):
