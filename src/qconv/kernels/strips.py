@@ -104,13 +104,15 @@ class Strips(Dense):
         )
 
     def _divisions(self, p: Workload, threads: int) -> Iterator[_Division]:
+        blocks, input_steps = self.block_count, self._input_steps
         for rows in band_heights(p.rows, p.row_bytes, threads, _BAND_BYTES):
-            bands, tiles = p.images * ceil_div(p.rows, rows), ceil_div(self._layout(rows).strips, self.tile.strips)
-            multiplying = tiles * self.block_count * (p.steps * _STEP_COST + _TILE_COST)
+            strips = StripLayout.of(rows, p.row_pixels, *input_steps).strips
+            bands, tiles = p.images * ceil_div(p.rows, rows), ceil_div(strips, self.tile.strips)
+            multiplying = tiles * blocks * (p.steps * _STEP_COST + _TILE_COST)
             finishing = rows * p.row_pixels * p.groups * p.group_vectors * p.finish_cost
             starting = _TASK_COST + (0 if self.reads_in_place else rows * p.row_cost + p.halo_cost)
-            for per_task in {ceil_div(self.block_count, chunks) for chunks in (1, threads, 2 * threads)}:
-                chunks = ceil_div(self.block_count, per_task)
+            for per_task in {ceil_div(blocks, chunks) for chunks in (1, threads, 2 * threads)}:
+                chunks = ceil_div(blocks, per_task)
                 band = multiplying + finishing + chunks * starting + streaming_cost(p.weight_bytes)
                 work = with_first_read(bands * band, p.weight_bytes)
                 yield _Division(elapsed(work, bands * chunks, threads), work, rows, per_task, tiles)
@@ -137,12 +139,9 @@ class Strips(Dense):
             row, column = window.strides[1] * source.strides[2], window.strides[2] * source.strides[3]
         return row, row if self.output.size[2] == 1 else column
 
-    def _layout(self, rows: int) -> StripLayout:
-        return StripLayout.of(rows, self.output.size[2], *self._input_steps)
-
     def tables(self, request: Convolution) -> Constants:
         """Where each strip and each step starts in the input, and where each pixel's sums wait."""
-        tile, layout = self.tile, self._layout(self.band.rows)
+        tile, layout = self.tile, StripLayout.of(self.band.rows, self.output.size[2], *self._input_steps)
         tiles, places = ceil_div(layout.strips, tile.strips), layout.places(self.band.rows, self.output.size[2])
         strips = np.minimum(np.arange(tiles * tile.strips), layout.strips - 1)
         return super().tables(request) | {
