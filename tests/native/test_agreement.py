@@ -3,15 +3,18 @@
 import numpy as np
 import pytest
 
+from qconv.arithmetic.types import FLOAT32, UINT8
 from qconv.codegen.isa import ISAS
 from qconv.compiler.artifact import Sizes
 from qconv.compiler.planner import make_plan
+from qconv.graph.ops.indexing import Gather
+from qconv.graph.ops.movement import Transpose
 from qconv.kernels.paired import Paired
 from qconv.kernels.winograd import Winograd
 from qconv.profiles import PROFILES
-from tests.support.engines import NATIVE_ISAS, assert_engines_agree, target
+from tests.support.engines import NATIVE_ISAS, assert_engines_agree, guarded_allocator, run_native, target
 from tests.support.layers import FAMILIES, layer
-from tests.support.random_floats import random_floats
+from tests.support.random_floats import RandomFloats, random_floats
 from tests.support.random_graphs import random_graph, random_layer
 from tests.support.sweeps import case
 
@@ -109,3 +112,16 @@ def test_pairs_at_the_edge_of_clipping(isa, inputs, x):
     graph, values = layer(inputs, 32, 6, kernel=1, weights=weights, x=x)
     assert any(isinstance(step.kernel, Paired) for step in make_plan(graph, graph.outputs, ISAS[isa], 1).steps)
     assert_engines_agree(graph, values, target(isa))
+
+
+@pytest.mark.parametrize("isa", ["generic", NATIVE_ISAS[-1]])
+@pytest.mark.parametrize("dtype", [FLOAT32, UINT8])
+@pytest.mark.parametrize("indices", [[[5, 0], [3, 9]], [7, 2, 2], [*range(19, -1, -1), 4]])
+def test_a_gather_whose_axis_a_transpose_makes_the_last(isa, dtype, indices):
+    g, indices = RandomFloats(0, PROFILES["onnxruntime"]), np.array(indices)
+    (source,) = g.start(((3, 20, 40), dtype))
+    order = (indices.ndim + 1, *range(indices.ndim + 1))
+    graph, _ = g.finish([g.emit(Transpose(order), g.emit(Gather(1), source, indices))])
+    x = np.random.default_rng(0).integers(0, 256, source.shape).astype(dtype)
+    (found,) = run_native(graph, [x], target(isa), 1, guarded_allocator(True, 0))
+    np.testing.assert_array_equal(found, x[:, indices].transpose(order))

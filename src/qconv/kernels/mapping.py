@@ -112,6 +112,8 @@ class Transposing(_Mapper):
         inputs, last = accesses[:-1], len(shape) - 1
         if accesses[-1].strides[-1] != 1 or all(access.is_regular(-1) for access in inputs) or not program.is_light:
             return
+        if any(access.gathers_along(-1) for access in inputs):  # a block's rows must be evenly spaced
+            return
         for across in range(last):
             if all(access.is_regular(across) for access in inputs) and any(access.strides[across] for access in inputs):
                 order = (*range(across), *range(across + 1, last), across, last)

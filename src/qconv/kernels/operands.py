@@ -47,7 +47,10 @@ class Access(NamedTuple):
 
     def is_regular(self, axis: int) -> bool:
         """Whether one load, or one scalar, serves a whole vector along this axis."""
-        return self.strides[axis] in (0, 1) and not any(index.strides[axis] for index, _ in self.indices)
+        return self.strides[axis] in (0, 1) and not self.gathers_along(axis)
+
+    def gathers_along(self, axis: int) -> bool:
+        return any(index.strides[axis] for index, _ in self.indices)
 
 
 class Walk(NamedTuple):
