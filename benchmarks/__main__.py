@@ -57,7 +57,7 @@ def _write(run, text):
     page.write_text(f"{text}\n")
     summary.draw_chart(run.networks, page.with_suffix(".svg"))
     pages = {path.name: path.read_text() for path in sorted(page.parent.glob("*.md"))}
-    links = (f"- [{text.splitlines()[0].removeprefix('# ')}](results/{name})" for name, text in pages.items())
+    links = (f"- [{summary.title_of(text)}](results/{name})" for name, text in pages.items())
     _replace_results(ROOT / "docs" / "benchmarks.md", "\n".join(links))
     _replace_results(ROOT / "README.md", summary.headline(pages.values()))
 

@@ -1,7 +1,8 @@
 """This core's peak: its fastest 8-bit dot product, saturating or not, with nothing else in the loop."""
 
-from ctypes import CFUNCTYPE, c_int64, c_void_p
+from ctypes import c_int64, c_void_p
 from dataclasses import dataclass
+from functools import partial
 
 from qconv.codegen import llvm
 from qconv.codegen.isa import amx, chosen_isa
@@ -54,7 +55,5 @@ def peak_loop():
         shapes = amx.configuration([(amx.MOST_ROWS, amx.ROW_BYTES)] * amx.REGISTERS)
         kernel, entries, macs = _MatrixPeak(), shapes, 4 * amx.MOST_ROWS * amx.ROW_BYTES * amx.LANES
     routine = Routine(kernel, Target(isa.name))
-    machine = host_machine(routine.target)
-    library = llvm.Library(llvm.compile_objects([routine.text("peak")], machine), ["peak"], machine)
-    function, memory = CFUNCTYPE(None, c_void_p, c_int64)(library.addresses["peak"]), table(entries)
-    return lambda _keep=library: function(memory, _ROUNDS), _ROUNDS * macs
+    function = llvm.load_function(routine.text, host_machine(routine.target), c_void_p, c_int64)
+    return partial(function, table(entries), _ROUNDS), _ROUNDS * macs

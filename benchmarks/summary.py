@@ -54,12 +54,17 @@ def _every_model(run):
     return run.tflite + [result for results in folders for result in _one_thread(results)]
 
 
+def title_of(page):
+    return page.splitlines()[0].removeprefix("# ")
+
+
 def headline(pages):
     """From the text of each CPU's page, a column with some of its targets."""
     columns = {}
     for page in pages:
-        cpu = page.splitlines()[0].removeprefix("# ")
-        columns[cpu] = [re.search(rf"^\| {row} \| (.*?) \|", page, re.MULTILINE)[1] for row in _HEADLINE.values()]
+        columns[title_of(page)] = [
+            re.search(rf"^\| {row} \| (.*?) \|", page, re.MULTILINE)[1] for row in _HEADLINE.values()
+        ]
     rows = zip(_HEADLINE, *columns.values(), strict=True)
     return (
         "Times as fast as the fastest of ONNX Runtime, OpenVINO and LiteRT at their defaults, on one thread:\n\n"

@@ -38,8 +38,7 @@ DOTS = {
 
 
 def listings(isa, graphs):
-    triple = f"{ISAS[isa].architecture or 'x86_64'}-unknown-linux-gnu"
-    machine = llvm.Machine(triple, ISAS[isa].features + ISAS[isa].tuning)
+    machine = ISAS[isa].machine(f"{ISAS[isa].architecture or 'x86_64'}-unknown-linux-gnu")
     plans = (planner.make_plan(graph, graph.outputs, ISAS[isa], 1) for graph in graphs)
     routines = dict.fromkeys(routine for plan in plans for routine in Assembly(plan, Target(isa), 1).routines())
     return [(routine.kernel.describe(), llvm.compile_assembly(routine.text("k"), machine)) for routine in routines]

@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from ctypes import CFUNCTYPE, c_void_p
+from ctypes import c_void_p
 from dataclasses import replace
 from itertools import count
 
@@ -101,12 +101,11 @@ def test_a_system_that_withholds_the_registers_gets_the_vector_kernels(monkeypat
 
 @needs_amx
 def test_the_shapes_that_another_library_set_survive_a_run():
-    machine, texts = routines.host_machine(target("amx")), []
-    for name in (names := ["ldtilecfg", "sttilecfg"]):
+    def instruction(name):
         (f := Function()).effect(f"llvm.x86.{name}", f.table)
-        texts.append(f.text(name))
-    library = llvm.Library(llvm.compile_objects(texts, machine), names, machine)
-    load, store = (CFUNCTYPE(None, c_void_p)(library.addresses[name]) for name in names)
+        return llvm.load_function(f.text, routines.host_machine(target("amx")), c_void_p)
+
+    load, store = instruction("ldtilecfg"), instruction("sttilecfg")
     theirs, found = configuration([(3, 8), (5, 64)]), np.ones(8, np.int64)
     graph, values = layer(64, 64, 12, kernel=1)
     assert strips_in(graph)

@@ -17,7 +17,6 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from qconv.codegen import llvm
 from qconv.compiler import routines
 from qconv.compiler.artifact import Job
 from qconv.memory import aligned
@@ -92,7 +91,7 @@ def _shared_memory(path):
 
 
 def _arm_machine(target):
-    return llvm.Machine("aarch64-unknown-linux-gnu", target.isa.features)
+    return target.isa.machine("aarch64-unknown-linux-gnu")
 
 
 def _link(artifact, folder):

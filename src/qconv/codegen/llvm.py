@@ -4,11 +4,11 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from qconv.codegen.parallel import parallel_map
 
@@ -129,6 +129,14 @@ class Library:
             self.addresses: dict[str, int] = {name: self._engine.get_function_address(name) for name in names}
         if not all(self.addresses.values()):
             raise RuntimeError(f"functions are missing from their objects: {self.addresses}")
+
+
+def load_function(text_named: Callable[[str], str], machine: Machine, *argument_types: Any) -> Callable[..., None]:
+    """Compile one function, without the cache. The result keeps its own code mapped."""
+    library = Library(compile_objects([text_named("function")], machine), ["function"], machine)
+    function: Any = ctypes.CFUNCTYPE(None, *argument_types)(library.addresses["function"])
+    function.library = library
+    return cast("Callable[..., None]", function)
 
 
 def _close(*handles: Any) -> None:

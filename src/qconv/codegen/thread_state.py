@@ -1,7 +1,6 @@
 """Resets what other runtimes leave behind in a thread."""
 
 from collections.abc import Callable
-from ctypes import CFUNCTYPE
 from functools import cache
 
 from qconv.codegen import llvm
@@ -14,9 +13,6 @@ def matrix_register_release() -> Callable[[], None]:
     """A call that clears the shapes of the matrix registers, where there are any."""
     if not (runs_here(isa := ISAS["amx"]) and llvm.can_execute()):
         return lambda: None
-    f, machine = Function(isa.features), llvm.Machine(llvm.host_triple(), isa.features)
+    f = Function(isa.features)
     f.effect("llvm.x86.tilerelease")
-    library = llvm.Library(llvm.compile_objects([f.text("release")], machine), ["release"], machine)
-    release = CFUNCTYPE(None)(library.addresses["release"])
-    release.library = library  # type: ignore[attr-defined]
-    return release
+    return llvm.load_function(f.text, isa.machine(llvm.host_triple()))

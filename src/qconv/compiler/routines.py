@@ -14,8 +14,7 @@ from qconv.kernels.base import Routine, Target
 
 
 def host_machine(target: Target) -> llvm.Machine:
-    isa = best_isa() if target.portable else target.isa
-    return llvm.Machine(llvm.host_triple(), isa.features + isa.tuning)
+    return (best_isa() if target.portable else target.isa).machine(llvm.host_triple())
 
 
 @dataclass

@@ -175,10 +175,10 @@ class Band:
     @property
     def _is_one_run(self) -> bool:
         """Whether the input lies in memory just as its copy does."""
-        source, padded = self.source, self.is_padded
+        source = self.source
         rows_match = source.strides[2] == self.row_stride == self.width * source.channels
         pixels_match = self.width == 1 or source.strides[3] == source.channels
-        return self.window.kernel[0] == 1 and not padded and rows_match and pixels_match
+        return self.window.kernel[0] == 1 and not self.is_padded and rows_match and pixels_match
 
     def _extent(self, axis: int, outputs: _Count) -> _Count:
         return (outputs - 1) * self.window.strides[axis] + self.window.spans[axis]

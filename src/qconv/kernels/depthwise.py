@@ -68,16 +68,13 @@ class Depthwise(KernelFamily):
         width = output.size[2]
         folds = range(1, min(4 * isa.lanes, width) + 1) if can_fold else [1]
         folds = [count for count in folds if count in resources.tile[1:]] or folds
-        pixel_cost, vectors, fold = min(
-            (
-                ceil_div(fold * output.channels, v * isa.lanes) * v * cost * ceil_div(width, fold) / width * penalty,
-                v,
-                fold,
-            )
-            for v, cost in widths.items()
-            for fold in folds
-            for penalty in [_FOLDED_COST if fold > 1 else 1]
-        )
+
+        def cost_of(vectors: int, fold: int) -> float:
+            """For each pixel of a row, whose last fold may overlap."""
+            computed = ceil_div(fold * output.channels, vectors * isa.lanes) * vectors
+            return computed * widths[vectors] * ceil_div(width, fold) / width * (_FOLDED_COST if fold > 1 else 1)
+
+        pixel_cost, vectors, fold = min((cost_of(v, fold), v, fold) for v in widths for fold in folds)
         work = (
             request.samples
             * math.prod(output.size)

@@ -139,6 +139,11 @@ class Strips(Dense):
             row, column = window.strides[1] * source.strides[2], window.strides[2] * source.strides[3]
         return row, row if self.output.size[2] == 1 else column
 
+    @property
+    def _pixel_steps(self) -> dict[str, tuple[int, ...]]:
+        """The input is found by strip, so its pixels need no table."""
+        return {name: steps for name, steps in super()._pixel_steps.items() if name != "input"}
+
     def tables(self, request: Convolution) -> Constants:
         """Where each strip and each step starts in the input, and where each pixel's sums wait."""
         tile, layout = self.tile, StripLayout.of(self.band.rows, self.output.size[2], *self._input_steps)

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from qconv.codegen.isa.dot import Dot, lane_products
+from qconv.codegen.llvm import Machine
 from qconv.codegen.vector import (
     F32,
     F64,
@@ -39,6 +40,9 @@ class Isa:
     has_matrix_registers = False
     lookup_cost = 48
     """The instructions that `lookup` takes."""
+
+    def machine(self, triple: str) -> Machine:
+        return Machine(triple, self.features + self.tuning)
 
     @property
     def lanes(self) -> int:
