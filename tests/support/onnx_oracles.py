@@ -48,14 +48,14 @@ def runtime_profile():
 
 
 @functools.cache
-def _runtime_clips():
+def runtime_clips():
     model = Model()
     product = model.node("MatMulInteger", model.input("a", np.uint8, (1, 2)), np.full((2, 1), 127, np.int8))
     return run_runtime(model.build(product), np.full((1, 2), 255, np.uint8))[0].item() == 32767
 
 
 def skip_unless_runtime_clips():
-    if not _runtime_clips():
+    if not runtime_clips():
         pytest.skip("ONNX Runtime clips pairs of products only on x86 with AVX2 and no VNNI")
 
 

@@ -1,7 +1,7 @@
 """Random one-operator TFLite models with inputs, made to tell rounding rules apart. They need no peer.
 
 `make(kind, dtype, seed)` gives (file, inputs). Odd seeds use round scales, which put many results on a tie. Seeds from
-FAR_APART on use scales that are hundreds of times too large or too small.
+ANY_RANK on draw their shapes, and those from FAR_APART on use scales that are hundreds of times too large or too small.
 """
 
 import math
@@ -13,7 +13,7 @@ from tests.support.tflite_builder import ModelBuilder
 
 QUANTIZED = ("int8", "uint8", "int16")
 ANY = (*QUANTIZED, "float32")
-FAR_APART = 1000
+ANY_RANK, FAR_APART = 100, 1000
 _MAKERS = {}
 CASES = []
 """Every (kind, dtype) that `make` takes."""
@@ -71,10 +71,17 @@ class Case:
             return self.rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
         return (self.rng.standard_normal(shape) * (3 if dtype.kind == "f" else 300)).astype(dtype)
 
+    def shape(self, usual, ranks=(1, 2, 3, 4, 5)):
+        """The first seeds take the `usual` shape, and the later ones go through the ranks."""
+        if self.seed < ANY_RANK or self.seed >= FAR_APART:
+            return usual
+        rank = ranks[self.seed % len(ranks)]
+        return tuple(self.size(1 + (axis == rank - 1), (70, 20, 9, 6, 4)[rank - 1]) for axis in range(rank))
+
     def every_value(self):
         """Each value of the type, then a few more to make a vector tail."""
-        if not self.is_quantized:
-            return self.noise((1, 301))
+        if (shape := self.shape(None)) or not self.is_quantized:
+            return self.noise(shape or (1, 301))
         values = np.arange(np.iinfo(self.dtype).min, np.iinfo(self.dtype).max + 1).astype(self.dtype)
         return np.concatenate([values, self.noise(15)])[None]
 
@@ -159,18 +166,20 @@ def _transposed(case):
 @_makes("FULLY_CONNECTED", QUANTIZED)
 def _fully_connected(case):
     rows, depth, units, keeps = case.pick(1, 1, 7), case.size(1, 70), case.size(1, 70), case.pick(True, False)
-    y = (1, rows, units) if keeps else (rows, units)
-    _layer(case, (1, rows, depth), (units, depth), y, keep_num_dims=keeps, activation=case.activation())
+    x = (*case.shape((1, rows, 1), (2, 2, 3, 4))[:-1], depth)
+    y = (*x[:-1], units) if keeps else (math.prod(x[:-1]), units)
+    _layer(case, x, (units, depth), y, keep_num_dims=keeps, activation=case.activation())
 
 
 @_makes("BATCH_MATMUL", ("int8", "int16"))
 def _batch_matmul(case):
     rows, depth, units, adj_x, adj_y = case.size(1, 20), case.size(1, 9), case.size(1, 20), *(case.noise(2) > 0)
-    a = case.feed(case.noise((2, depth, rows) if adj_x else (2, rows, depth)), case.grid())
-    b, grid = case.noise(case.pick((), (2,)) + ((units, depth) if adj_y else (depth, units))), case.grid()
+    stack = case.shape((2, 1, 1), (2, 3, 4, 5))[:-2]
+    a = case.feed(case.noise(stack + ((depth, rows) if adj_x else (rows, depth))), case.grid())
+    b, grid = case.noise(case.pick((), stack) + ((units, depth) if adj_y else (depth, units))), case.grid()
     grid["zero_point"] *= case.pick(0, 0, 1)
     b = case.feed(b, grid) if case.seed % 4 > 1 else case.model.constant(b, **grid)
-    case.op([a, b], (2, rows, units), case.grid(0.5), adjoint_lhs=bool(adj_x), adjoint_rhs=bool(adj_y))
+    case.op([a, b], (*stack, rows, units), case.grid(0.5), adjoint_lhs=bool(adj_x), adjoint_rhs=bool(adj_y))
 
 
 _BROADCASTS = [
@@ -187,7 +196,10 @@ _BROADCASTS = [
 @_makes("ADD SUB MUL", (*ANY, "int32"))
 @_makes("SQUARED_DIFFERENCE MAXIMUM MINIMUM PRELU")
 def _binary(case):
-    if case.dtype.itemsize == 1 and case.seed % 3 != 2:
+    if shape := case.shape(None):
+        other = case.pick(shape, [case.pick(size, 1) for size in shape[case.size(0, len(shape)) :]])
+        a, b = map(case.noise, (shape, other)[:: case.pick(1, 1, -1)])
+    elif case.dtype.itemsize == 1 and case.seed % 3 != 2:
         a, b = np.meshgrid(*[case.every_value()[0, :256]] * 2)
     else:
         a, b = map(case.noise, case.pick(*_BROADCASTS))
@@ -214,8 +226,8 @@ def _binary(case):
 
 @_makes("DIV FLOOR_DIV FLOOR_MOD", ("float32", "int32"))
 def _division(case):
-    divisors = case.noise(30)
-    case.op([case.feed(case.noise((7, 30)) * 9), case.feed(divisors + (divisors == 0))], (7, 30), {})
+    divisors = case.noise((shape := case.shape((7, 30)))[-1])
+    case.op([case.feed(case.noise(shape) * 9), case.feed(divisors + (divisors == 0))], shape, {})
 
 
 @_makes("RELU RELU6 RELU_N1_TO_1 LEAKY_RELU LOGISTIC TANH ABS")
@@ -249,20 +261,20 @@ def _probabilities(dtype):
 
 @_makes("SOFTMAX")
 def _softmax(case):
-    x = case.noise((60, case.pick(2, 3, 10, 91, 400)))
+    x = case.noise(case.shape((60, case.pick(2, 3, 10, 91, 400))))
     case.op([case.feed(x, case.grid(0.08))], x.shape, _probabilities(case.dtype), beta=case.pick(1.0, 1.0, 0.3, 2.5))
 
 
 @_makes("LOG_SOFTMAX", ("int8", "uint8", "float32"))
 def _log_softmax(case):
-    x = case.noise((600, case.pick(2, 3, 10, 91, 400)))
+    x = case.noise(case.shape((600, case.pick(2, 3, 10, 91, 400))))
     grid = {"scale": 1 / 16, "zero_point": np.iinfo(case.dtype).max} if case.is_quantized else {}
     case.op([case.feed(x, case.grid(0.08))], x.shape, grid)
 
 
 @_makes("L2_NORMALIZATION", ("int8", "uint8", "float32"))
 def _l2_normalization(case):
-    x, grid = case.noise((300, case.pick(1, 3, 128, 512))), case.grid()
+    x, grid = case.noise(case.shape((300, case.pick(1, 3, 128, 512)))), case.grid()
     if case.is_quantized and case.seed % 2:
         x = (x % 5 + np.array(grid["zero_point"] - 2)).astype(x.dtype)
     y_grid = {"scale": 1 / 128, "zero_point": 128 * (case.dtype == np.uint8)} if case.is_quantized else {}
@@ -292,7 +304,8 @@ def _dequantize(case):
 
 @_makes("CAST", ("int8", "uint8", "int32", "float32"))
 def _cast(case):
-    case.op([case.feed(case.noise((3, 50)))], (3, 50), {}, case.pick("float32", "int32"))
+    shape = case.shape((3, 50))
+    case.op([case.feed(case.noise(shape))], shape, {}, case.pick("float32", "int32"))
 
 
 @_makes("AVERAGE_POOL_2D MAX_POOL_2D")
@@ -310,8 +323,10 @@ def _pool(case):
 def _reduce(case):
     x = case.noise((2, case.pick(1, 2, 4, 7), case.pick(2, 4, 7), case.size(100, 300)))
     axes, keeps = case.pick((1, 2), (1, 2), (2, 1), (1,), (-2,), (3,), (0, 2)), case.pick(True, False)
+    if shape := case.shape(None):
+        x, axes = case.noise(shape), tuple(case.rng.permutation(len(shape))[: case.size(1, len(shape))].tolist())
     if case.kind == "REDUCE_PROD":
-        x, axes = x % 5, (1,)
+        x, axes = x % 3 if shape else x % 5, axes[:1] if shape else (1,)
     x_grid = case.grid()
     y_grid = (
         x_grid
@@ -324,7 +339,8 @@ def _reduce(case):
 
 @_makes("ARG_MAX ARG_MIN", ("int8", "uint8", "float32"))
 def _arg_max(case):
-    x, axis = case.noise((2, 40, 3, 50)), case.size(-1, 3)
+    x = case.noise(case.shape((2, 40, 3, 50)))
+    axis = case.size(-1, x.ndim - 1)
     case.op([case.feed(x, case.grid()), case.model.constant([axis])], x.max(axis).shape, {}, np.int32)
 
 
@@ -339,7 +355,12 @@ def _resize(case):
 
 @_makes("CONCATENATION PACK")
 def _join(case):
-    axis, grid, parts = case.size(-3, 2), case.grid(), [case.noise((2, 30, 5)) for _ in range(case.size(1, 6))]
+    shape = case.shape((2, 30, 5))
+    axis, grid, parts = (
+        case.size(-len(shape), len(shape) - 1),
+        case.grid(),
+        [case.noise(shape) for _ in range(case.size(1, 6))],
+    )
     rescales = case.dtype == np.uint8 and case.kind == "CONCATENATION"
     inputs = [case.feed(x, case.pick(grid, case.grid()) if rescales else grid) for x in parts]
     if case.kind == "PACK":
@@ -350,7 +371,8 @@ def _join(case):
 
 @_makes("SPLIT SPLIT_V UNPACK")
 def _split(case):
-    x, axis, grid, constant = case.noise((3, 6, 9)), case.size(-3, 2), case.grid(), case.model.constant
+    x = case.noise(tuple(3 * min(size, 3) for size in case.shape((1, 2, 3))))
+    axis, grid, constant = case.size(-x.ndim, x.ndim - 1), case.grid(), case.model.constant
     source = case.feed(x, grid)
     if case.kind == "SPLIT":
         inputs, parts, options = [constant(axis), source], np.split(x, 3, axis), {"num_splits": 3}
@@ -366,6 +388,8 @@ def _split(case):
 @_makes("RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE TILE SLICE GATHER GATHER_ND DEPTH_TO_SPACE SPACE_TO_DEPTH")
 @_makes("BROADCAST_TO REVERSE_V2")
 def _rearrange(case):
+    if "DEPTH" not in case.kind and (shape := case.shape(None)):
+        return _rearrange_any(case, case.noise((1, *shape[1:]) if case.kind == "SQUEEZE" else shape))
     x, order, axis = case.noise((1, 4, 6, 8)), case.rng.permutation(4).tolist(), case.size(1, 3)
     parameters, shape, options = {
         "RESHAPE": case.pick(([[-1, 12]], (16, 12), {}), ([], (2, 96), {"new_shape": [2, -1]})),
@@ -384,6 +408,25 @@ def _rearrange(case):
     case.moves(x, parameters, shape, **options)
 
 
+def _rearrange_any(case, x):
+    order, axis = case.rng.permutation(x.ndim).tolist(), case.size(0, x.ndim - 1)
+    starts, repeats = [case.size(0, size - 1) for size in x.shape], [case.size(1, 2) for _ in x.shape]
+    picked = case.rng.integers(0, x.shape[axis], case.pick((), (3,), (2, 2))).tolist()
+    parameters, y, options = {
+        "RESHAPE": case.pick(([[-1, x.shape[0]]], x.reshape(-1, x.shape[0]), {}), ([], x.ravel(), {"new_shape": [-1]})),
+        "SQUEEZE": case.pick(([], x.squeeze(), {}), ([], x[0], {"squeeze_dims": [0]})),
+        "EXPAND_DIMS": ([axis], np.expand_dims(x, axis), {}),
+        "TRANSPOSE": ([order], x.transpose(order), {}),
+        "BROADCAST_TO": ([[2, *x.shape]], np.stack([x, x]), {}),
+        "REVERSE_V2": ([[axis]], x, {}),
+        "TILE": ([repeats], np.tile(x, repeats), {}),
+        "SLICE": ([starts, [-1] * x.ndim], x[tuple(slice(start, None) for start in starts)], {}),
+        "GATHER": ([picked], x.take(picked, axis), {"axis": axis}),
+        "GATHER_ND": ([[starts[: axis + 1]] * 2], np.stack([x[tuple(starts[: axis + 1])]] * 2), {}),
+    }[case.kind]
+    case.moves(x, parameters, y.shape, **options)
+
+
 @_makes("SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND")
 def _shuffle_batch(case):
     parameters, spatial, batched = case.pick(
@@ -397,6 +440,13 @@ def _shuffle_batch(case):
 
 @_makes("STRIDED_SLICE")
 def _strided_slice(case):
+    if (shape := case.shape(None)) and case.seed % 3:
+        steps = [case.pick(1, 1, 2, -1) for _ in shape]
+        ends = [
+            (case.size(0, size - 1), size if step > 0 else -size - 1) for size, step in zip(shape, steps, strict=True)
+        ]
+        x, key = case.noise(shape), tuple(slice(*pair, step) for pair, step in zip(ends, steps, strict=True))
+        return case.moves(x, [*zip(*ends, strict=True), steps], x[key].shape)
     x = case.noise((2, 5, 6, 7))
     key, parameters, masks = case.pick(
         (np.s_[:, 1:4, ::2, -3:], [[0, 1, 0, -3], [0, 4, 0, 0], [1, 1, 2, 1]], {"begin_mask": 5, "end_mask": 13}),
@@ -414,6 +464,8 @@ def _strided_slice(case):
 @_makes("PAD PADV2 MIRROR_PAD")
 def _pad(case):
     x, grid, amounts = case.noise((1, 4, 5, 3)), case.grid(), [[0, 0], *case.rng.integers(0, 3, (3, 2)).tolist()]
+    if shape := case.shape(None):
+        x, amounts = case.noise(shape), [case.rng.integers(0, min(size, 3), 2).tolist() for size in shape]
     inputs = [case.feed(x, grid), case.model.constant(amounts)]
     if case.kind == "PADV2":
         inputs.append(case.model.constant(case.noise(1), **grid))
@@ -423,4 +475,5 @@ def _pad(case):
 
 @_makes("SHAPE", ("int8",))
 def _shape(case):
-    case.op([case.feed(case.noise((1, case.size(1, 9), 3)), case.grid())], (3,), {}, np.int32)
+    x = case.noise(case.shape((1, case.size(1, 9), 3)))
+    case.op([case.feed(x, case.grid())], (x.ndim,), {}, np.int32)

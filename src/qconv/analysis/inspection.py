@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from qconv.analysis.inspection_hazards import clipping_pairs, wrapping_channels
+from qconv.analysis.inspection_hazards import clipping_pairs, overflowing_channels, wrapping_channels
 from qconv.analysis.stand_in import sample_or_noise
 from qconv.api.feeds import Inputs
 from qconv.api.model import Model, TensorInfo, session_of
@@ -17,7 +17,7 @@ from qconv.graph.tensor import Shape
 @dataclass(frozen=True)
 class Hazard:
     kind: str
-    """ "int32-wrap" counts channels; "avx2-clip" counts pairs of weights."""
+    """The kind "avx2-clip" counts pairs of weights, and the others count channels."""
     count: int
     total: int
 
@@ -112,6 +112,7 @@ def _hazards(graph: Graph, node: Node) -> tuple[Hazard, ...]:
     dtype, channels = graph.tensors[node.inputs[0]].dtype, op.output_channels
     found = (
         Hazard("int32-wrap", wrapping_channels(op, dtype, any_zero_point=len(node.inputs) > 1), channels),
+        Hazard("float-overflow", overflowing_channels(op, dtype), channels),
         Hazard("avx2-clip", clipping_pairs(op, dtype), channels * (op.weights[0].size // 2)),
     )
     return tuple(hazard for hazard in found if hazard.count)

@@ -41,6 +41,14 @@ def wrapping_channels(op: Conv, input_dtype: DType, any_zero_point: bool = False
     return int(np.count_nonzero((lowest < INT32_MIN) | (highest > INT32_MAX)))
 
 
+def overflowing_channels(op: Conv, input_dtype: DType) -> int:
+    """How many channels have a rescaled sum that a conversion from float to int32 cannot hold."""
+    if not (rescale := op.requantizer) or not rescale.rule.product.startswith("float32"):
+        return 0
+    lowest, _ = sum_bounds(op, input_dtype)
+    return int(np.count_nonzero(np.maximum(lowest, INT32_MIN) * rescale.real_multipliers <= INT32_MIN + 2**8))
+
+
 def clipping_pairs(op: Conv, input_dtype: DType) -> int:
     """How many pairs of weights can saturate the 16-bit lanes of ONNX Runtime's AVX2 kernels."""
     order = clipped_pairs(_CLIPPING, op, input_dtype)

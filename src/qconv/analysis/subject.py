@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from qconv.api.feeds import Feeds, fit
+from qconv.api.feeds import Feeds
 from qconv.api.model import Model, load, session_of
 from qconv.api.session import Session
 from qconv.arithmetic.profile import Profile
@@ -23,7 +23,7 @@ def as_model(model: AnyModel) -> Model:
 
 
 def feeds_of(model: Model, x: AnyInput) -> Feeds:
-    feeds = fit(session_of(model).source, read_input(x, model).arrays if isinstance(x, str | os.PathLike) else x)
+    feeds = session_of(model).fit(read_input(x, model).arrays if isinstance(x, str | os.PathLike) else x)
     if feeds.samples == 0:
         raise InvalidValueError("input: expected a sample, got an empty stack")
     return feeds.sample(0) if feeds.samples == 1 else feeds

@@ -27,6 +27,8 @@ class Feeds:
     """If set, each array is a stack with this many samples on an extra first axis."""
     merged: bool = False
     """Whether the caller stacked along the model's own batch axis, and so expects results stacked that way."""
+    shared: frozenset[str] = frozenset()
+    """The inputs of a stack that were given once for all samples."""
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
@@ -54,7 +56,8 @@ def fit(source: SourceGraph, inputs: Inputs) -> Feeds:
     samples = counts.pop()
     merged = any(x.ndim > typed.ndim for (x, stacked), typed in zip(fitted, arrays, strict=True) if stacked)
     stacks = tuple(x if stacked else np.broadcast_to(x, (samples, *x.shape)) for x, stacked in fitted)
-    return Feeds(stacks, samples, merged)
+    shared = frozenset(name for name, (_, stacked) in zip(source.inputs, fitted, strict=True) if not stacked)
+    return Feeds(stacks, samples, merged, shared)
 
 
 def as_array(name: str, value: Any) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qconv.api.feeds import Inputs, fit, in_order
+from qconv.api.feeds import Inputs, in_order
 from qconv.api.options import Engine, checked_engine, thread_count
 from qconv.api.session import Session, form_of
 from qconv.api.stored_model import flattened, unflattened
@@ -55,7 +55,7 @@ class Model(Stored):
         arrays = in_order(session.input_names, x)
         if engine is None and (direct := session.direct.get(form_of(arrays))):
             return direct(arrays)
-        feeds = fit(session.edges, arrays)
+        feeds = session.fit(arrays)
         results = session.run(feeds, self._engine(engine))
         if engine is None:
             session.make_direct(arrays, feeds)
@@ -63,7 +63,7 @@ class Model(Stored):
 
     def trace(self, x: Inputs, *, engine: Engine | None = None) -> dict[str, Array]:
         """Every tensor of the lowered graph, under its name in the file."""
-        return self._session.run(fit(self._session.edges, x), self._engine(engine), traced=True)
+        return self._session.run(self._session.fit(x), self._engine(engine), traced=True)
 
     def _engine(self, engine: Engine | None) -> Engine:
         return self._session.engine if engine is None else checked_engine(engine)

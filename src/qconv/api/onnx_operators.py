@@ -14,7 +14,7 @@ from qconv.api.single_node import prepare_node, scratch_bytes, single_node_graph
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import BYTE_TYPES, INT8, INT32, UINT8, Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError
-from qconv.frontend.conv import integer_conv, quantized_conv
+from qconv.frontend.conv import crop, integer_conv, quantized_conv, same_padded
 from qconv.graph.lowered import Graph
 from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.conv import Conv
@@ -120,9 +120,14 @@ class _PreparedConv(Stored):
         if len(sizes) != self._template.weights.ndim or min(sizes) < 0:
             raise InvalidValueError(f"shape: expected {self._template.weights.ndim} sizes of 0 or more, got {shape}")
         graph = self._graph(sizes, self._input_dtypes[0] if dtype is None else arguments.dtype(dtype, BYTE_TYPES))
-        op, y = graph.nodes[0].op, graph.tensors["y"]
+        op, y = graph.nodes[-1].op, graph.tensors["y"]
         assert isinstance(op, Conv)
-        return LayerInfo(y.shape, y.dtype, scratch_bytes(graph, self._threads), op.macs(sizes))
+        return LayerInfo(
+            y.shape,
+            y.dtype,
+            scratch_bytes(graph, self._threads),
+            op.macs(graph.tensors[graph.nodes[-1].inputs[0]].shape),
+        )
 
     def _state(self) -> State:
         return _flattened(vars(self))
@@ -144,11 +149,12 @@ class _PreparedConv(Stored):
     def _graph(self, shape: Shape, dtype: DType) -> Graph:
         if dtype not in self._input_dtypes:
             raise InvalidTypeError(f"x: expected {self._input_dtypes[0]} to suit {self._typed_by}, got {dtype}")
-        op = self._template
+        op, first = self._template, None
         if self._auto_pad.startswith("SAME"):
             _, spatial, _ = split_layout(shape, op.window.rank, op.channels_last)
-            op = replace(op, window=op.window.padded_same(spatial, extra_first=self._auto_pad == "SAME_LOWER"))
-        return single_node_graph(self._resolve(op, dtype), shape, dtype)
+            window = same_padded(self._profile, op.window, spatial, self._auto_pad)
+            op, first = replace(op, window=window.without_crops()), crop(shape, window, op.channels_last)
+        return single_node_graph(self._resolve(op, dtype), shape, dtype, first)
 
     def _resolve(self, op: Conv, input_dtype: DType) -> Conv:
         return integer_conv(self._profile, op, input_dtype)

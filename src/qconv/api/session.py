@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from qconv.api.feeds import Feeds, conversion
+from qconv.api.feeds import Feeds, Inputs, conversion, fit
 from qconv.api.options import Engine, thread_count
 from qconv.api.recent import Recent
 from qconv.api.variant import Variant
@@ -55,6 +55,7 @@ class Session:
         self._ready: Recent[object, _Ready] = Recent()
         self._shared: WeakValueDictionary[object, Executable] = WeakValueDictionary()
         self._latest: dict[tuple[Engine, bool], Executable] = {}
+        self._mixed: dict[frozenset[str], bool] = {}
         self.direct: dict[tuple[object, ...], Callable[[Sequence[Array]], list[Array]]] = {}
         """By the `form_of` the inputs as a caller gave them: the call that gives the outputs with no more checks."""
 
@@ -113,6 +114,32 @@ class Session:
                 raise
             return None  # a symbolic first axis need not be a batch, so 1 may be too small for it
         return variant.graph()
+
+    def fit(self, inputs: Inputs) -> Feeds:
+        """Rows along an open first axis are a stack of samples only if the model keeps them apart."""
+        feeds = fit(self.edges, inputs)
+        if not feeds.merged or (feeds.samples or 0) < 2:
+            return feeds
+        arrays = dict(zip(self.input_names, feeds.arrays, strict=True))
+        stacked = frozenset(name for name in arrays if name not in feeds.shared)
+        if not all(self.edges.tensors[name].first_is_open for name in stacked) or self._shaping_inputs:
+            return feeds
+        if not self._mixes_rows(feeds.shapes, stacked):
+            return feeds
+        return Feeds(tuple(x[:, 0] if name in stacked else x[0] for name, x in arrays.items()))
+
+    def _mixes_rows(self, shapes: tuple[Shape, ...], stacked: frozenset[str]) -> bool:
+        if stacked not in self._mixed:
+            key = self._cacheable and ("mixes rows", self._cacheable.digest(), shapes, sorted(stacked))
+            if not (record := key and MODELS.get_record(key)):
+                from qconv.api.open_axis import mixes_rows
+
+                sizes = dict(zip(self.input_names, shapes, strict=True))
+                record = {"mixes": mixes_rows(self.source, sizes, stacked, self.limits)}
+                if key:
+                    MODELS.put_record(key, record)
+            self._mixed[stacked] = record["mixes"]
+        return self._mixed[stacked]
 
     def graph(self, feeds: Feeds) -> "Graph":
         """The graph that runs one sample of `feeds`."""

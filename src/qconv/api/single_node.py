@@ -12,12 +12,16 @@ from qconv.runtime.executable import Executable
 from qconv.runtime.prepare import prepare
 
 
-def single_node_graph(op: Op, shape: Shape, dtype: DType) -> Graph:
-    x = Tensor("x", shape, dtype)
-    y = Tensor("y", *op.result(x))
-    for tensor in (x, y):
+def single_node_graph(op: Op, shape: Shape, dtype: DType, crop: Op | None = None) -> Graph:
+    tensors, nodes = {"x": Tensor("x", shape, dtype)}, []
+    for name, each in (("cropped", crop), ("y", op)):
+        if each:
+            x = [*tensors.values()][-1]
+            tensors[name] = Tensor(name, *each.result(x))
+            nodes.append(Node(each, (x.name,), name))
+    for tensor in tensors.values():
         Limits().check_tensor(tensor.name, tensor.shape, tensor.dtype.itemsize)
-    return Graph({"x": x, "y": y}, (Node(op, ("x",), "y"),), ("x",), ("y",))
+    return Graph(tensors, tuple(nodes), ("x",), ("y",))
 
 
 def prepare_node(graph: Graph, engine: str, threads: int, earlier: Executable | None = None) -> Executable:

@@ -18,6 +18,8 @@ class OnnxRules(Rules):
     int8_groups_need_option: Flag = rule("int8_groups_need_option")
     has_microsoft_operators: Flag = rule("has_microsoft_operators")
     floats: Literal["mlas", "numpy"] = rule("floats")
+    fuses_int8: Flag = rule("fuses_int8", True)
+    float_lanes: Literal[8, 16] = rule("float_lanes", 16)
 
     add: Literal["float", "fixed-point"] = rule("Add.method")
     fixed_point_add: Rescale = rule("Add.fixed_point_rescale", Rescale(rounding="half-away"))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 from qconv.arithmetic.activation import BoundsRule
 from qconv.arithmetic.onnx_rules import OnnxRules
@@ -13,12 +13,18 @@ from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.stored import State, public
 
 Family: TypeAlias = Literal["onnx", "tflite"]
-Fidelity: TypeAlias = Literal["verified", "source", "borrowed", "inexact"]
-"""Checked against the runtime; taken from its source; a relative's rule; or floats that depend on order or libm."""
+Fidelity: TypeAlias = Literal["verified", "source", "untested", "borrowed", "inexact"]
+"""From the strongest evidence to the weakest. docs/arithmetic.md says what each mark means."""
+
+_MARKS = get_args(Fidelity)
 
 EIGHT_BIT_RULES = ("conv", "grouped", "depthwise", "depthwise_uint8", "fully_connected", "transposed")
 FALLBACK_RULES = (*EIGHT_BIT_RULES, "activation_bounds", "tflite")
 """What a delegate takes from the profile that runs the nodes which it declines."""
+
+
+def weakest(*marks: Fidelity | None) -> Fidelity:
+    return max(filter(None, marks), key=_MARKS.index, default="verified")
 
 
 @public
@@ -94,3 +100,10 @@ class Profile(Rules):
         if version:
             state = state | {"tflite": TfliteRules.unflattened(state["tflite"]), "onnx": OnnxRules(**state["onnx"])}
         super()._restore(state, version)
+        if version < 2 and self.clips_pairs:  # only the AVX2 profile clipped before it had these rules
+            vars(self)["onnx"] = dataclasses.replace(self.onnx, fuses_int8=False, float_lanes=8)
+
+
+def is_onnxruntime(profile: Profile) -> bool:
+    """Whether the profile follows that runtime where it departs from the standard."""
+    return profile.onnx.floats == "mlas" and profile.family == "onnx"

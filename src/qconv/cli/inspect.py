@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from qconv.api.model import TensorInfo
 
 _HAZARDS = {
+    "float-overflow": ("rescaled sums can fall below -2^31, where XNNPACK's result depends on the CPU", "channels"),
     "int32-wrap": ("Sums that can wrap int32 on some input", "channels"),
     "avx2-clip": ("Pairs of products that can clip at 16 bits in ONNX Runtime on AVX2", "weight pairs"),
 }

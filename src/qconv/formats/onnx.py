@@ -1,7 +1,5 @@
 """Reads ONNX files. Attributes become plain values, and `Constant` nodes become tensors."""
 
-import heapq
-from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +13,12 @@ from qconv.formats.onnx_edges import described_edges
 from qconv.formats.onnx_schema import NEWEST_OPSET, AttributeProto, ModelProto, NodeProto, ValueInfoProto
 from qconv.formats.onnx_tensors import element_type, read_tensor
 from qconv.graph.limits import Limits
-from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
+from qconv.graph.source import SourceGraph, SourceNode, SourceTensor, writers_first
 
 _OLDEST_OPSET = 10
+_FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed among the inputs
 _STANDARD_DOMAINS = ("", "ai.onnx")
-_TYPE_ATTRIBUTES = ("to", "output_dtype")
+_TYPE_ATTRIBUTES = ("to", "output_dtype", "precision")
 
 
 def read(content: bytes, external: ExternalData, limits: Limits) -> SourceGraph:
@@ -36,16 +35,17 @@ def read(content: bytes, external: ExternalData, limits: Limits) -> SourceGraph:
         if name in tensors:
             raise InvalidValueError(f"tensor {name!r} is given a value twice")
         tensors[name] = SourceTensor(name, data.shape, data.dtype, data=data)
-    # Older exporters list every initializer among the inputs.
+    listed = [info.name for info in graph.input if model.ir_version >= _FIRST_IR_WITH_DEFAULTS]
     inputs = [_declared(info) for info in graph.input if info.name not in tensors]
     outputs = [_declared(info) for info in graph.output]
     source = SourceGraph(
         "onnx",
         {tensor.name: tensor for tensor in (*outputs, *inputs)} | tensors,
-        _sorted([node for node in nodes if node.kind != "Constant"]),
+        tuple(writers_first([node for node in nodes if node.kind != "Constant"])),
         tuple(tensor.name for tensor in inputs),
         tuple(tensor.name for tensor in outputs),
         opset,
+        frozenset(tensors.keys() & listed),
     )
     untyped = {info.name for info in graph.output if not info.type.tensor_type.elem_type}
     return replace(source, tensors=source.tensors | described_edges(source, untyped))
@@ -131,22 +131,3 @@ def _constant(node: SourceNode) -> tuple[str, Array]:
     if len(node.outputs) != 1 or len(values) != 1 or not isinstance(values[0], int | float | np.ndarray):
         raise InvalidValueError(f"Constant node {node.name!r}: expected one output and one numeric value")
     return node.outputs[0], np.asarray(values[0], np.float32 if isinstance(values[0], float) else None)
-
-
-def _sorted(nodes: list[SourceNode]) -> tuple[SourceNode, ...]:
-    """Writers before readers, and otherwise in the file's order. A cycle goes last, for validation to name."""
-    writers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
-    waits_for = [{writers[name] for name in node.inputs if name in writers} for node in nodes]
-    readers = defaultdict(list)
-    for index, needed in enumerate(waits_for):
-        for writer in needed:
-            readers[writer].append(index)
-    ready, order = [index for index, needed in enumerate(waits_for) if not needed], []
-    while ready:
-        order.append(writer := heapq.heappop(ready))
-        for index in readers[writer]:
-            waits_for[index].remove(writer)
-            if not waits_for[index]:
-                heapq.heappush(ready, index)
-    order += [index for index, needed in enumerate(waits_for) if needed]
-    return tuple(nodes[index] for index in order)

@@ -81,9 +81,10 @@ class Snapshot:
 
 def _to_row(tensor: SourceTensor) -> list[Any]:
     q = tensor.quantization
-    return [tensor.name, tensor.shape, tensor.dtype.name, q and [q.scales.tolist(), q.zero_points.tolist(), q.axis]]
+    quantization = q and [q.scales.tolist(), q.zero_points.tolist(), q.axis]
+    return [tensor.name, tensor.shape, tensor.dtype.name, quantization, tensor.first_is_open]
 
 
-def _from_row(name: str, shape: list[Any] | None, dtype: str, quantization: list[Any] | None) -> SourceTensor:
+def _from_row(name: str, shape: list[Any] | None, dtype: str, q: list[Any] | None, first_is_open: bool) -> SourceTensor:
     sizes = None if shape is None else tuple(shape)
-    return SourceTensor(name, sizes, np.dtype(dtype), Quantization.of(*quantization) if quantization else None)
+    return SourceTensor(name, sizes, np.dtype(dtype), Quantization.of(*q) if q else None, None, first_is_open)

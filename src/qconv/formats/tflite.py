@@ -29,6 +29,12 @@ _OPTION_ENUMS = {
     "quantized_bias_type": "TensorType",
     "mode": "MirrorPadMode",
 }
+# The operators whose table of options is not named after them.
+_OPTION_TABLES = {
+    **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D"), "POOL_2D"),
+    **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), "REDUCER"),
+    "L2_NORMALIZATION": "L2_NORM",
+}
 _TFLITE_NAMES = {"adjoint_lhs": "adj_x", "adjoint_rhs": "adj_y"}
 # Two fields are read by slot: the `tflite` package rewrites the first and predates the second.
 _BUILTIN_CODE_SLOT, _STORED_ELSEWHERE_SLOT = 10, 24
@@ -138,7 +144,7 @@ class _Reader:
     def _node(self, index: int) -> SourceNode:
         self.place = where = f"operator {index}"
         operator = self._graph.Operators(index)
-        kind, attributes = self._kind(operator.OpcodeIndex()), self._options(operator)
+        attributes = self._options(operator, kind := self._kind(operator.OpcodeIndex()))
         indices = [self._vector(v).tolist() for v in (operator.InputsAsNumpy(), operator.OutputsAsNumpy())]
         if kind.startswith("CUSTOM"):
             indices[0] = []  # it may list scratch tensors, which nothing writes; it is refused by name either way
@@ -156,9 +162,11 @@ class _Reader:
         kind = self._enum("BuiltinOperator", number)
         return f"CUSTOM {self._text(code.CustomCode())}" if kind == "CUSTOM" else kind
 
-    def _options(self, operator: Any) -> dict[str, Any]:
+    def _options(self, operator: Any, kind: str) -> dict[str, Any]:
+        """Runtimes take a table of another operator's type for no table."""
         name = _enum_names(self._class("BuiltinOptions")).get(operator.BuiltinOptionsType(), "NONE")
-        if name == "NONE" or (table := operator.BuiltinOptions()) is None:
+        is_own = name.upper() == f"{_OPTION_TABLES.get(kind, kind)}OPTIONS".replace("_", "")
+        if not is_own or (table := operator.BuiltinOptions()) is None:
             return {}
         options = self._class(name)()
         options.Init(table.Bytes, table.Pos)
@@ -201,7 +209,8 @@ class _Reader:
             data = np.zeros(shape, dtype)
         quantization = self._quantization(tensor.Quantization(), shape, dtype, data is not None)
         declared = shape if data is not None else self._declared_shape(tensor, index, shape)
-        return SourceTensor(name, declared, dtype, quantization, data)
+        first_is_open = index in self._inputs and shape[:1] == (1,) and self._signature(tensor, shape)[0] == -1
+        return SourceTensor(name, declared, dtype, quantization, data, first_is_open)
 
     def _is_stored_elsewhere(self, tensor: Any) -> bool:
         return bool(tensor._tab.GetSlot(_STORED_ELSEWHERE_SLOT, 0, Int8Flags if self.is_circle else Uint32Flags))
@@ -231,14 +240,17 @@ class _Reader:
             return np.frombuffer(self.content, UINT8, buffer.Size(), buffer.Offset())
         return buffer.DataAsNumpy() if buffer.DataLength() else np.empty(0, UINT8)
 
+    def _signature(self, tensor: Any, shape: Shape) -> Shape:
+        """The shape with -1 for each open size."""
+        signature = tuple(self._vector(tensor.ShapeSignatureAsNumpy()).tolist())
+        return signature if len(signature) == len(shape) else shape
+
     def _declared_shape(self, tensor: Any, index: int, shape: Shape) -> tuple[int | None, ...] | None:
         """`shape`, less the placeholders that stand for sizes which the input decides."""
         is_input = index in self._inputs
         if not shape and not is_input and not tensor.HasRank():
             return None
-        signature = self._vector(tensor.ShapeSignatureAsNumpy())
-        if len(signature) != len(shape):
-            return shape
+        signature = self._signature(tensor, shape)
         # An open batch axis is kept as it stands, since a model for one sample takes a stack anyway.
         first_open = 1 if is_input or index in self._outputs else 0
         return tuple(

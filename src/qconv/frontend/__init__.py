@@ -29,6 +29,6 @@ def shaping_inputs(source: SourceGraph) -> frozenset[str]:
 
 
 def lower(source: SourceGraph, profile: Profile, inputs: Sequence[Tensor], limits: Limits) -> Graph:
-    builder = Builder(profile, source.family, inputs, limits)
+    builder = Builder(profile, source, inputs, limits)
     _family(source).lower_nodes(source, builder)
     return builder.finish(source.outputs)

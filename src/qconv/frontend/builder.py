@@ -1,48 +1,76 @@
 """Builds a lowered graph node by node, checking each and folding constants as it goes."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
 from qconv.arithmetic import elementwise
-from qconv.arithmetic.profile import Family, Fidelity, Profile
+from qconv.arithmetic.profile import Fidelity, Profile, weakest
 from qconv.arithmetic.types import FLOAT16, FLOAT32, Array
 from qconv.errors import QConvError
-from qconv.graph.limits import Limits
+from qconv.frontend.evidence import is_tested
+from qconv.graph.limits import ConstantBudget, Limits
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.conv import Conv
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.matmul import MatMul
 from qconv.graph.ops.reduction import Pool, Reduce
-from qconv.graph.source import SourceNode
+from qconv.graph.source import SourceGraph, SourceNode
 from qconv.graph.tensor import Quantization, Tensor
 from qconv.reference import run_op
 
 
 class Builder:
-    def __init__(self, profile: Profile, family: Family, inputs: Sequence[Tensor], limits: Limits) -> None:
+    def __init__(self, profile: Profile, source: SourceGraph, inputs: Sequence[Tensor], limits: Limits) -> None:
         """An input that comes with `data` is lowered as a constant."""
-        self.profile = profile
-        self.limits = limits
+        self.profile, self.limits = profile, limits
+        self.budget = ConstantBudget(limits, source.stored_bytes + sum(x.nbytes for x in inputs if x.data is not None))
         self.tensors = {tensor.name: tensor for tensor in inputs}
         self.remarks: list[str] = []
-        self._fidelity: Fidelity = profile.fidelity if profile.family == family else "borrowed"
+        self.marks: dict[str, Fidelity] = {}
+        """Of the folded constants. Whatever reads one inherits its mark."""
+        self.observed: list[str] = []
+        """Tensors that no output needs, and that are traced all the same if what they read is."""
+        self._fidelity: Fidelity = profile.fidelity if profile.family == source.family else "borrowed"
+        self._node_fidelity: Fidelity = "untested"
+        self._features: set[tuple[str, str]] = set()
         self._inputs = tuple(tensor.name for tensor in inputs if tensor.data is None)
         self._writers: dict[str, Node] = {}
-        self._kept: dict[str, Sequence[str]] = {}
         self.origin = SourceNode("", "", (), ())
         """The node of the file that is being lowered."""
 
     @contextmanager
     def at(self, origin: SourceNode) -> Iterator[None]:
         """Attribute the nodes made inside, and any error, to a node of the file."""
-        self.origin = origin
+        self.origin, self._node_fidelity = origin, weakest(self._fidelity, "untested")
         try:
             yield
         except QConvError as error:
             raise type(error)(f"{origin.kind} node {origin.name!r}: {error}") from None
+
+    def state_features(self, kind: str, features: Collection[str]) -> None:
+        """Of the node that is being lowered. It is verified only if tests compared each of them with the runtime."""
+        self._node_fidelity = self._fidelity
+        for feature in features:
+            self.note_feature(kind, feature)
+
+    def note_feature(self, kind: str, feature: str) -> None:
+        self._features.add((kind, feature))
+        if self._fidelity == "verified" and not is_tested(self.profile, kind, feature):
+            self.lower_mark("untested")
+
+    def take_features(self, other: "Builder") -> None:
+        self._features |= other._features
+
+    def lower_mark(self, fidelity: Fidelity | None) -> None:
+        """For all that the present node emits from now on."""
+        self._node_fidelity = weakest(self._node_fidelity, fidelity)
+
+    def mark(self, fidelity: Fidelity | None, inputs: Sequence[Tensor]) -> Fidelity:
+        return weakest(self._node_fidelity, fidelity, *(self.marks.get(x.name) for x in inputs))
 
     def constant(self, data: Array, name: str | None = None, quantization: Quantization | None = None) -> Tensor:
         tensor = Tensor(name or self._unused_name(), data.shape, data.dtype, quantization, data, name is None)
@@ -52,6 +80,7 @@ class Builder:
     def value(self, tensor: Tensor) -> Array:
         """Of a tensor that depends only on constants and on the inputs that shape the model."""
         assert tensor.data is not None, "the operator does not declare this input among its constants"
+        self.lower_mark(self.marks.get(tensor.name))
         return tensor.data
 
     def emit(
@@ -71,36 +100,38 @@ class Builder:
         shape, dtype = op.result(*inputs)
         output, origin = name or self._unused_name(), origin or self.origin
         self.limits.check_tensor(name or next(iter(origin.outputs), output), shape, dtype.itemsize)
-        known = [tensor.data for tensor in inputs if tensor.data is not None]
+        known, fidelity = [x.data for x in inputs if x.data is not None], self.mark(fidelity, inputs)
         if len(known) == len(inputs):
+            self.budget.spend(math.prod(shape) * dtype.itemsize)
+            self.marks[output] = fidelity
             return self.constant(run_op(op, *known), name, quantization)
+        if isinstance(op, Conv):  # each layer packs a copy, even of weights that it shares
+            self.budget.spend(op.weights.nbytes)
         self.tensors[output] = Tensor(output, shape, dtype, quantization, internal=name is None)
         reads = tuple(tensor.name for tensor in inputs)
-        self._writers[output] = Node(op, reads, output, origin.name, origin.kind, self._weaker(fidelity))
+        self._writers[output] = Node(op, reads, output, origin.name, origin.kind, fidelity)
         return self.tensors[output]
 
-    def keep_with(self, name: str, others: Sequence[str]) -> None:
-        """Whenever `name` is in the graph these can be traced too, though it is not computed from them."""
-        self._kept[name] = others
-
     def finish(self, outputs: Sequence[str]) -> Graph:
-        """The graph of what `outputs` depend on."""
-        used = self._ancestors(outputs).union(self._inputs)
+        """The graph of what `outputs` depend on, and of the observed tensors."""
+        used = self._ancestors(outputs, set()).union(self._inputs)
+        for name in filter(self._writers.__contains__, self.observed):
+            needed = self._ancestors([name], used, only_internal=True)
+            if all(each == name or (x := self.tensors[each]).internal or x.data is not None for each in needed):
+                used |= needed
         tensors = {name: tensor for name, tensor in self.tensors.items() if name in used}
         nodes = tuple(node for name, node in self._writers.items() if name in used)
-        return Graph(tensors, nodes, self._inputs, tuple(outputs), tuple(dict.fromkeys(self.remarks)))
+        remarks = tuple(dict.fromkeys(self.remarks))
+        return Graph(tensors, nodes, self._inputs, tuple(outputs), remarks, tuple(sorted(self._features)))
 
-    def _weaker(self, fidelity: Fidelity | None) -> Fidelity:
-        order: list[Fidelity] = ["verified", "source", "borrowed", "inexact"]
-        return max(self._fidelity, fidelity or "verified", key=order.index)
-
-    def _ancestors(self, names: Sequence[str]) -> set[str]:
+    def _ancestors(self, names: Sequence[str], known: set[str], only_internal: bool = False) -> set[str]:
+        """With the `names` themselves, and without what is `known`."""
         found, pending = set(names), list(names)
         while pending:
             if writer := self._writers.get(pending.pop()):
-                new = {*writer.inputs, *self._kept.get(writer.output, ())} - found
+                new = {name for name in writer.inputs if name not in found and name not in known}
                 found |= new
-                pending += new
+                pending += (name for name in new if self.tensors[name].internal or not only_internal)
         return found
 
     def _unused_name(self) -> str:

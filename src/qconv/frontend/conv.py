@@ -1,4 +1,4 @@
-"""Resolves a convolution under a profile: which rescale rule it takes, and whether its pairs clip."""
+"""Resolves a convolution under a profile: its padding, its rescale rule, and whether its pairs clip."""
 
 from dataclasses import replace
 from typing import Literal, TypeAlias
@@ -6,12 +6,15 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from qconv.arithmetic.activation import activation_bounds
-from qconv.arithmetic.profile import Profile
+from qconv.arithmetic.profile import Profile, is_onnxruntime
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.types import INT8, UINT8, DType
+from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.conv import Conv, PairOrder, TransposedConv
-from qconv.graph.tensor import Quantization
+from qconv.graph.ops.movement import Slice
+from qconv.graph.tensor import Quantization, Shape
+from qconv.graph.window import Window
 
 LayerKind: TypeAlias = Literal["conv", "grouped", "depthwise", "fully_connected", "transposed"]
 
@@ -70,3 +73,18 @@ def quantized_conv(
     bounds = activation_bounds(activation, output.scale, output.zero_point, output_dtype, profile.activation_bounds)
     requantizer = Requantizer.of(rule, real, output.zero_point, output_dtype, bounds)
     return integer_conv(profile, replace(op, requantizer=requantizer), input_dtype)
+
+
+def same_padded(profile: Profile, window: Window, image: Shape, auto_pad: str) -> Window:
+    """For an ONNX convolution. ONNX Runtime refuses dilations here, so those follow the standard."""
+    shifts = is_onnxruntime(profile) and max(window.dilations) == 1
+    return (window.shifted_same if shifts else window.padded_same)(image, extra_first=auto_pad == "SAME_LOWER")
+
+
+def crop(shape: Shape, window: Window, channels_last: bool) -> Slice | None:
+    """What the window's negative padding leaves of an input, if it has any."""
+    if min(window.before + window.after) >= 0:
+        return None
+    batch, image, channels = split_layout(shape, window.rank, channels_last)
+    ranges = (*window.kept(image), range(channels)) if channels_last else (range(channels), *window.kept(image))
+    return Slice((range(*batch), *ranges))

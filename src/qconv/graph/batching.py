@@ -5,7 +5,9 @@ from dataclasses import replace
 from qconv.errors import QConvError
 from qconv.graph.lowered import Graph
 from qconv.graph.ops.base import Op
+from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Reshape, Slice
+from qconv.graph.tensor import Tensor
 
 
 def one_sample_of(batch: Graph) -> Graph | None:
@@ -21,13 +23,19 @@ def one_sample_of(batch: Graph) -> Graph | None:
             return None
         op, inputs = _for_one_sample(node.op), [tensors[name] for name in node.inputs]
         try:
-            # A sample alone may have a tail, which the runtime rounds otherwise, where the batch has none.
             if op.result(*inputs)[0] != tensors[node.output].shape or not op.keeps_samples_apart(*inputs):
+                return None
+            # A sample alone may have a tail, which the runtime rounds otherwise, where the batch has none.
+            if isinstance(op, Map) and _length(op, inputs) != _length(op, [batch.tensors[n] for n in node.inputs]):
                 return None
         except QConvError:  # an empty batch reshapes to anything
             return None
         nodes.append(replace(node, op=op))
     return replace(batch, tensors=tensors, nodes=tuple(nodes))
+
+
+def _length(op: Map, inputs: list[Tensor]) -> int:
+    return len(op.expression(*inputs).parts()) if "vector_width" in op.settings else 0
 
 
 def _for_one_sample(op: Op) -> Op:

@@ -18,7 +18,7 @@ class Node:
     name: str = ""
     kind: str = ""
     """The operator's name in the file."""
-    fidelity: Fidelity = "verified"
+    fidelity: Fidelity = "untested"
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +29,8 @@ class Graph:
     outputs: tuple[str, ...]
     remarks: tuple[str, ...] = ()
     """What a user should know about how the runtime treats this model."""
+    features: tuple[tuple[str, str], ...] = ()
+    """Each operator with each type, rank and attribute that it was lowered for."""
 
     @property
     def traced(self) -> tuple[str, ...]:

@@ -68,6 +68,12 @@ def dequantize(x: Term, *, quantization: Quantization, vector_width: int = 1) ->
     return with_tail(cast(x, FLOAT32) * scale - zero_point.astype(FLOAT32) * scale, real, vector_width)
 
 
+def with_other_sign(x: Term) -> Term:
+    """int8 codes plus 128 as uint8, or the reverse."""
+    expect(x, BYTE_TYPES)
+    return reinterpret(x ^ (128 if x.dtype.kind == "u" else -128), "i1" if x.dtype.kind == "u" else "u1")
+
+
 def tabulated(x: Term, *, table: Array, tail_table: Array | None = None, vector_width: int = 1) -> Term:
     """table[x - the type's minimum]. Past the last whole `vector_width` of the flat tensor, `tail_table`."""
     expect(x, _CODE_TYPES)

@@ -1,7 +1,10 @@
 """A model as its file states it, before any profile gives it a meaning. Every reader produces this."""
 
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from qconv.arithmetic.profile import Family
 from qconv.arithmetic.types import Array, DType
@@ -20,6 +23,8 @@ class SourceTensor:
     dtype: DType
     quantization: Quantization | None = None
     data: Array | None = None
+    first_is_open: bool = False
+    """Whether the 1 on an input's first axis is only a placeholder. That axis is a batch, or else such as time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +46,8 @@ class SourceGraph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     opset: int = 0
+    defaults: frozenset[str] = frozenset()
+    """The stored tensors that the file also lists as inputs. ONNX Runtime lets a caller replace them."""
 
     @property
     def family(self) -> Family:
@@ -79,3 +86,36 @@ class SourceGraph:
         """Whether an input has an axis of no fixed size, apart from the batch."""
         shapes = (self.tensors[name].shape for name in self.inputs)
         return any(shape is None or not all(isinstance(size, int) for size in shape[1:]) for shape in shapes)
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(tensor.data.nbytes for tensor in self.tensors.values() if tensor.data is not None)
+
+
+class _Connected(Protocol):
+    @property
+    def inputs(self) -> Sequence[str]: ...
+    @property
+    def outputs(self) -> Sequence[str]: ...
+
+
+_Node = TypeVar("_Node", bound=_Connected)
+
+
+def writers_first(nodes: Sequence[_Node]) -> list[_Node]:
+    """Writers before readers, and otherwise in the given order. A cycle goes last, for validation to name."""
+    writers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
+    waits_for = [{writers[name] for name in node.inputs if name in writers} for node in nodes]
+    readers = defaultdict(list)
+    for index, needed in enumerate(waits_for):
+        for writer in needed:
+            readers[writer].append(index)
+    ready, order = [index for index, needed in enumerate(waits_for) if not needed], []
+    while ready:
+        order.append(writer := heapq.heappop(ready))
+        for index in readers[writer]:
+            waits_for[index].remove(writer)
+            if not waits_for[index]:
+                heapq.heappush(ready, index)
+    order += [index for index, needed in enumerate(waits_for) if needed]
+    return [nodes[index] for index in order]

@@ -1,6 +1,7 @@
 """The geometry of a sliding window, for convolutions and pools."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -53,15 +54,37 @@ class Window:
         """The extent of input under the dilated kernel."""
         return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True))
 
-    def padded_same(self, input_size: Shape, *, extra_first: bool = False) -> Self:
-        """This window padded to give ceil(input / stride) outputs. An odd total leans to the end by default."""
+    def same_padding(self, input_size: Shape) -> Shape:
+        """The total for each axis that gives ceil(input / stride) outputs. It is negative where input is left over."""
         self.check_rank(input_size)
+        axes = zip(input_size, self.strides, self.spans, strict=True)
+        return tuple((-(-size // stride) - 1) * stride + span - size for size, stride, span in axes)
+
+    def padded_by(self, totals: Sequence[int], *, extra_first: bool = False) -> Self:
+        """An odd total leans to the end by default. A negative one crops the input."""
+        before = tuple(math.trunc((total + extra_first) / 2) for total in totals)
+        return replace(self, before=before, after=tuple(map(operator.sub, totals, before)))
+
+    def padded_same(self, input_size: Shape, *, extra_first: bool = False) -> Self:
+        return self.padded_by([max(total, 0) for total in self.same_padding(input_size)], extra_first=extra_first)
+
+    def shifted_same(self, input_size: Shape, *, extra_first: bool = False) -> Self:
+        """As ONNX Runtime pads a convolution. If much input is left over, the first window starts further in."""
+        axes = zip(self.same_padding(input_size), input_size, self.strides, self.spans, strict=True)
         totals = [
-            max((-(-size // stride) - 1) * stride + span - size, 0)
-            for size, stride, span in zip(input_size, self.strides, self.spans, strict=True)
+            total + (math.trunc((size + 2 * total - span) / stride + 1) < -(-size // stride))
+            for total, size, stride, span in axes
         ]
-        smaller, larger = tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
-        return replace(self, before=larger if extra_first else smaller, after=smaller if extra_first else larger)
+        return self.padded_by(totals, extra_first=extra_first)
+
+    def without_crops(self) -> Self:
+        before, after = (tuple(max(pad, 0) for pad in side) for side in (self.before, self.after))
+        return replace(self, before=before, after=after)
+
+    def kept(self, input_size: Shape) -> tuple[range, ...]:
+        """The indices of each axis that negative padding leaves."""
+        axes = zip(self.before, input_size, self.after, strict=True)
+        return tuple(range(max(-lead, 0), size + min(trail, 0)) for lead, size, trail in axes)
 
     def padded_size(self, input_size: Shape) -> Shape:
         self.check_rank(input_size)

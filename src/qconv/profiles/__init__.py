@@ -10,7 +10,7 @@ from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.profiles.schema import Table, build
 
 _NAMES = (
-    *("onnx", "onnxruntime", "onnxruntime-avx2", "onnxruntime-arm"),
+    *("onnx", "onnxruntime", "onnxruntime-default", "onnxruntime-avx2", "onnxruntime-arm"),
     *("tflite-micro", "litert-reference", "litert-builtin", "xnnpack", "cmsis-nn", "cmsis-nn-single", "onert-micro"),
 )
 

@@ -26,7 +26,7 @@ from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, FLOAT64, FLOAT_TYPES, IN
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions import Emit, Last
 from qconv.graph.ops.map import Map
-from qconv.graph.ops.movement import Reshape
+from qconv.graph.ops.movement import Pad, Reshape, Slice
 from qconv.graph.ops.reduction import Reduce
 from qconv.graph.quantized import centred
 from qconv.graph.tensor import Tensor
@@ -153,3 +153,18 @@ def dynamic_quantization(emit: Emit, x: Tensor) -> tuple[Last, Last, Last]:
     scale = emit(Map(range_scale), least, most)
     zero_point = emit(Map(range_zero_point), least, scale)
     return (Map(quantize_to_range), x, scale, zero_point), (Reshape(()), scale), (Reshape(()), zero_point)
+
+
+def rounded_to_range(x: Term, largest: Term) -> Term:
+    return round_float(x * where(equal(largest, 0), 0, 127 / largest), "half-even") * (largest / 127)
+
+
+def quantized_in_blocks(emit: Emit, x: Tensor, block: int) -> Last:
+    """Each block of the last axis is rounded to 127 steps on either side of 0, over its own range."""
+    if not x.size or not x.shape:
+        return Reshape(x.shape), x
+    gap, zeros = -x.shape[-1] % block, (0,) * len(x.shape)
+    padded = emit(Pad(zeros, (*zeros[1:], gap), 0), x) if gap else x
+    blocks = emit(Reshape((*x.shape[:-1], padded.shape[-1] // block, block)), padded)
+    largest = emit(Reduce("max", (len(x.shape),), terms=Map(elementwise.absolute)), blocks)
+    return Slice(tuple(map(range, x.shape))), emit(Reshape(padded.shape), emit(Map(rounded_to_range), blocks, largest))

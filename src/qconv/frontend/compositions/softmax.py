@@ -9,7 +9,19 @@ from qconv.arithmetic.expr import Term, bit_length, cast, clip, expect, lookup, 
 from qconv.arithmetic.fixed_point import high_product, logarithm, reciprocal_of_one_plus
 from qconv.arithmetic.rounding import round_float, shift_right
 from qconv.arithmetic.summation import SumOrder
-from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT16, INT32, INT32_MAX, INT64, UINT16, Array, DType, type_range
+from qconv.arithmetic.types import (
+    BYTE_TYPES,
+    FLOAT32,
+    FLOAT64,
+    INT16,
+    INT32,
+    INT32_MAX,
+    INT64,
+    UINT16,
+    Array,
+    DType,
+    type_range,
+)
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions import Emit, Last
 from qconv.graph.ops.map import Map
@@ -103,12 +115,12 @@ def by_reciprocal(emit: Emit, x: Tensor, axes: Axes, table: Array, y: Quantizati
 
 
 def divided_softmax(e: Term, total: Term, *, steps: float, zero_point: int, dtype: DType) -> Term:
-    share = e * steps / total
+    share = cast(e, FLOAT64) * steps / cast(total, FLOAT64)
     return saturate(round_float(where(share < 2**31, share, -math.inf), "half-even") + zero_point, dtype)
 
 
 def by_division(emit: Emit, x: Tensor, axes: Axes, table: Array, steps: float, zero_point: int, dtype: DType) -> Last:
-    """half-even((e * steps) / sum) + zero point in float32, summed in order. Past int32 it gives the minimum."""
+    """half-even((e * steps) / sum) + zero point in float64, from a float32 sum in order. Past int32 it gives the minimum."""
     _, e = _exponentials(emit, x, axes, table)
     return Map(divided_softmax, steps=steps, zero_point=zero_point, dtype=dtype), e, emit(Reduce("sum", axes), e)
 

@@ -23,10 +23,12 @@ from qconv.frontend.onnx import (  # noqa: F401
     resize,
     shapes,
 )
-from qconv.frontend.onnx.layout import track_layout
-from qconv.frontend.onnx.node import REGISTRY, OnnxNode
+from qconv.frontend.onnx.fused import split_activations
+from qconv.frontend.onnx.lowering import lower_node
+from qconv.frontend.onnx.node import REGISTRY
+from qconv.frontend.onnx.optimizer.session import optimized
 from qconv.frontend.onnx.passes import pipeline
-from qconv.frontend.onnx.passes.graph import Annotated, Survey, nodes_of
+from qconv.frontend.onnx.passes.graph import Survey, nodes_of
 from qconv.frontend.onnx.tensors import Tensors
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
 
@@ -62,10 +64,13 @@ def _refusal(node: SourceNode) -> str | None:
 def lower_nodes(source: SourceGraph, builder: Builder) -> None:
     # Scales come from the file, so the arithmetic on them may overflow as the runtime's does.
     with np.errstate(all="ignore"):
-        optimizes = builder.profile.onnx.optimizes
-        tensors = Tensors(Survey(pipeline.simplified(source, optimizes)), builder)
-        for node in nodes_of(pipeline.with_groups(_with_parameters_folded(tensors), optimizes)):
-            _lower_node(tensors, node)
+        graph, layouts = (
+            optimized(source, builder) if builder.profile.onnx.optimizes else (pipeline.as_written(source), dict)
+        )
+        tensors = Tensors(Survey(split_activations(graph)), builder, layouts)
+        for node in nodes_of(pipeline.on_integers(_with_parameters_folded(tensors))):
+            lower_node(tensors, node)
+        builder.observed += (name for node in nodes_of(graph) if node.retired for name in node.outputs)
         for name in source.outputs:
             declared, found = source.tensors[name], tensors.tensor(name)
             if declared.shape is not None and declared.dtype != found.dtype:
@@ -79,20 +84,8 @@ def _with_parameters_folded(tensors: Tensors) -> SourceGraph:
     constants |= {name for name in source.inputs if tensors.is_constant(name)}
     folded = dict.fromkeys(pipeline.parameter_nodes(tensors.survey, constants))
     for node in folded:
-        _lower_node(tensors, node)
-    names = [*source.inputs, *(name for node in folded for name in node.outputs if name and tensors.readers(name))]
+        lower_node(tensors, node)
+    names = [*source.inputs, *(name for node in folded for name in node.outputs if tensors.survey.is_read(name))]
     values = {name: x for name in names if (x := tensors.tensor(name)).data is not None}
     stored = {name: SourceTensor(name, x.shape, x.dtype, data=x.data) for name, x in values.items()}
     return replace(source, tensors=source.tensors | stored, nodes=tuple(n for n in source.nodes if n not in folded))
-
-
-def _lower_node(tensors: Tensors, node: Annotated) -> None:
-    with tensors.builder.at(node.written):
-        result = REGISTRY[node.kind].lower(OnnxNode(node, tensors))
-        outcomes = result if isinstance(result, list) else [result]
-        if extra := [name for name in node.outputs[len(outcomes) :] if name and tensors.readers(name)]:
-            raise UnsupportedError(f"expected {len(outcomes)} output(s) in use, found also {extra}")
-        for name, outcome in zip(node.outputs, outcomes, strict=False):
-            if name:
-                tensors.define(name, outcome, node)
-    track_layout(tensors, node)

@@ -10,7 +10,7 @@ import numpy as np
 
 from qconv.arithmetic import elementwise, functions
 from qconv.arithmetic.expr import Term
-from qconv.arithmetic.types import BOOL, BYTE_TYPES, every_value
+from qconv.arithmetic.types import BOOL, BYTE_TYPES, FLOAT32, every_value
 from qconv.errors import InvalidTypeError
 from qconv.frontend.onnx import floats
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers
@@ -40,7 +40,7 @@ class _Function:
     def of(self, node: OnnxNode) -> Map:
         def resolved(part: object) -> Any:
             if isinstance(part, _Attribute):
-                return node.attribute(part.name, float, part.default)
+                return node.attribute(part.name, float, float(np.float32(part.default)))
             return getattr(floats.library(node), part.name) if isinstance(part, _Own) else part
 
         return Map(resolved(self.formula), **{name: resolved(part) for name, part in self.settings.items()})
@@ -136,7 +136,10 @@ def _gelu(node: OnnxNode) -> Outcome:
 
 
 def _function_of(node: OnnxNode, kind: str, x: Tensor) -> Pending:
-    exact = kind in _EXACT or (kind in _EXACT_IN_MLAS and node.rules.floats == "mlas")
+    in_mlas = node.rules.floats == "mlas"
+    exact = kind in _EXACT or (kind in _EXACT_IN_MLAS and in_mlas)
+    if x.dtype != FLOAT32 and kind in (*_EXACT_IN_MLAS, "HardSwish"):  # MLAS has only float32 kernels
+        exact = False
     return node.apply(_FUNCTIONS[kind].of(node), x, fidelity=None if exact else "inexact")
 
 

@@ -9,10 +9,9 @@ import numpy as np
 from qconv.arithmetic import elementwise
 from qconv.arithmetic.expr import broadcast_shape, equal, expect, fma, where
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import BOOL, every_value
+from qconv.arithmetic.types import BOOL, FLOAT64, every_value
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.frontend.node import MANY
-from qconv.frontend.onnx import float_patterns
 from qconv.frontend.onnx.encoding import Encoding, Quantized
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers
 from qconv.frontend.onnx.tensors import Outcome, Pending
@@ -49,27 +48,7 @@ def _numbers(node: OnnxNode) -> list[Tensor]:
 
 @lowers(*_ARITHMETIC, inputs=2)
 def _arithmetic(node: OnnxNode) -> Outcome:
-    if fused := float_patterns.fused(node):
-        return fused
-    if node.kind == "Add" and (operands := _gemm_operands(node)):
-        return node.instead("Gemm", operands)
-    a, b = node.quantized(0), node.quantized(1)
-    if a and b and (encoding := node.fusion(a, b)):
-        return node.fused(_integer(node, a, b, encoding), encoding)
     return node.map(_ARITHMETIC[node.kind], *_numbers(node))
-
-
-def _gemm_operands(node: OnnxNode) -> tuple[str, ...] | None:
-    """The runtime joins a product of two matrices and the bias that follows it."""
-    tensors = node.tensors
-    for product, bias in (node.origin.inputs, node.origin.inputs[::-1]) if node.rules.optimizes else ():
-        writer = tensors.writer(product)
-        if writer and writer.kind == "MatMul" and len(tensors.readers(product)) == 1 and bias not in ("", product):
-            shape = tensors.tensor(product).shape
-            suited = (shape, shape[1:], (1, *shape[1:])) if len(shape) == 2 else (shape[-1:],)
-            if len(shape) >= len(tensors.shape(writer.inputs[1])) == 2 and tensors.shape(bias) in suited:
-                return (*writer.inputs, bias)
-    return None
 
 
 @lowers(MICROSOFT + "QLinearAdd", MICROSOFT + "QLinearMul", inputs=(7, 8), constants=(1, 2, 4, 5, 6, 7))
@@ -124,8 +103,8 @@ def _is_scalar_in_inner_loop(node: OnnxNode, a: Tensor, b: Tensor) -> bool:
     """Whether `a` is broadcast along the innermost axis that has more than one index in the runtime's layout."""
     rank = len(broadcast_shape(a.shape, b.shape))
     sizes = list(zip(*((1,) * (rank - len(x.shape)) + x.shape for x in (a, b)), strict=True))
-    if rank > 2 and not node.tensors.channels_last.isdisjoint(node.origin.inputs):
-        sizes.append(sizes.pop(1))
+    if a.size not in (1, math.prod(map(max, sizes))) and len(layout := node.layout or ()) == rank:
+        sizes = [sizes[axis] for axis in layout]
     return next((first == 1 for first, second in reversed(sizes) if max(first, second) > 1), True)
 
 
@@ -147,11 +126,13 @@ def _mean(node: OnnxNode) -> Outcome:
 @lowers("Pow", inputs=2)
 def _pow(node: OnnxNode) -> Outcome:
     base, exponent = _numbers(node)
-    if exponent.data is not None and not exponent.shape and (formula := _SMALL_POWERS.get(exponent.data.item())):
+    is_single = exponent.size == 1 and len(exponent.shape) <= len(base.shape)
+    if exponent.data is not None and is_single and (formula := _SMALL_POWERS.get(exponent.data.item())):
         return node.map(formula, base, fidelity="inexact")
-    return node.map(
-        elementwise.power, base, Pending(Map(elementwise.convert, dtype=base.dtype), [exponent]), fidelity="inexact"
-    )
+    dtype = FLOAT64 if base.dtype.kind != "f" and (exponent.dtype.kind == "f" or node.is_onnxruntime) else base.dtype
+    operands = (node.apply(Map(elementwise.convert, dtype=dtype), x) for x in (base, exponent))
+    power = node.map(elementwise.power, *operands, fidelity="inexact")
+    return node.apply(Map(elementwise.convert, dtype=base.dtype), power, fidelity="inexact")
 
 
 @lowers("Mod", inputs=2)

@@ -32,8 +32,6 @@ class Quantized(_Scaled):
 
     codes: Tensor
     quantization: Quantization
-    grouped: bool = True
-    """Whether the runtime's optimizer, too, sees the integers behind the floats."""
     fused: bool = False
     """Whether `codes` are already what the one QuantizeLinear that follows must give."""
 

@@ -86,14 +86,9 @@ def _in_mlas(node: OnnxNode, dtype: DType) -> bool:
     return node.rules.floats == "mlas" and dtype != FLOAT64
 
 
-def _vector_width(node: OnnxNode) -> int:
-    """Where an order depends on the CPU it is AVX-512's, unless the profile stands for AVX2."""
-    return 8 if node.profile.clips_pairs else 16
-
-
 def stays_in_float(node: OnnxNode) -> bool:
     """Whether a group that is not fused adds floats in a known order. Otherwise scaled integer sums stand in."""
-    return node.rules.floats == "mlas" and node.profile.family == "onnx"
+    return node.is_onnxruntime and not node.tensors.for_shapes
 
 
 def is_stored(node: OnnxNode, name: str) -> bool:
@@ -122,7 +117,7 @@ def convolution(node: OnnxNode, x: Tensor, filters: Array, window: Window, group
     if node.kind == "ConvTranspose":
         last = float_products.transposed_convolution(*layer, stored)
     else:
-        last = float_products.convolution(node.inner_as("inexact"), *layer, _vector_width(node) if stored else None)
+        last = float_products.convolution(node.inner_as("inexact"), *layer, node.rules.float_lanes if stored else None)
     return _finished(node, last, dtype, x.dtype)
 
 
@@ -158,7 +153,7 @@ def softmax_of(node: OnnxNode, x: Tensor, axes: tuple[int, ...]) -> Pending:
     emit, log = node.inner_as("inexact"), node.kind == "LogSoftmax"
     if not _in_mlas(node, x.dtype):
         last = softmax.softmax(emit, x, axes, numpy_math.exp, "pairwise", log=log)
-    elif _vector_width(node) == 8:
+    elif node.rules.float_lanes == 8:
         last = softmax.softmax(emit, x, axes, mlas.softmax_exp, "eight-masked-lanes", log=log, divides=False)
     else:
         last = softmax.softmax(emit, x, axes, mlas.exp, "sixteen-masked-lanes", log=log, divides=False)
@@ -188,13 +183,14 @@ def sum_order(node: OnnxNode, x: Tensor, axes: tuple[int, ...]) -> SumOrder:
     if node.rules.floats == "numpy" or x.dtype != FLOAT32 or not axes:
         return "pairwise"
     in_vectors = node.kind in ("ReduceSum", "ReduceMean", "InstanceNormalization") or len(axes) == len(x.shape)
+    axes = axes[1:] if len(axes) > 1 and x.shape[axes[0]] == 1 and axes[0] + 1 != axes[1] else axes
     return "aligned-lanes" if in_vectors and axes == tuple(range(axes[0], len(x.shape))) else "in-order"
 
 
 def window_sums(node: OnnxNode, x: Tensor, window: Window) -> Tensor:
     """For an average pool. From opset 19 on, and in its blocked layout, ONNX Runtime takes the taps in order."""
     emit, image, is_global = node.inner_as("inexact"), x.shape[2:], node.kind == "GlobalAveragePool"
-    blocked = not is_global and len(image) == 2 and x.shape[1] % _vector_width(node) == 0
+    blocked = not is_global and len(image) == 2 and x.shape[1] % node.rules.float_lanes == 0
     in_vectors = _in_mlas(node, x.dtype) and (is_global or node.opset < 19) and not blocked
     whole = window.kernel == image and max(window.strides) == 1 and not any(window.before + window.after)
     if is_global or (whole and in_vectors):

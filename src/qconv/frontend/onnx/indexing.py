@@ -38,6 +38,8 @@ def _elements(node: OnnxNode, x: Tensor, indices: Tensor, axis: int) -> Outcome:
 def _top_k(node: OnnxNode) -> list[Outcome]:
     axis = node.axis(len((x := node.input()).shape), -1)
     expect(node.input(1), (INT64,))
+    if node.is_onnxruntime and not node.flag("sorted", True) and node.scalar(1) > 1:
+        node.builder.lower_mark("borrowed")  # the runtime leaves them in the order of its selection algorithm
     keys = node.inner(Map(elementwise.sort_key, descending=node.flag("largest", True)), x)
     indices = node.emit(Pending(TopK(axis, int(node.scalar(1))), [keys]))
     return [_elements(node, x, indices, axis), indices]

@@ -6,13 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qconv.arithmetic import elementwise
-from qconv.arithmetic.expr import expect
-from qconv.arithmetic.profile import Fidelity
+from qconv.arithmetic.expr import broadcast_shape, expect
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, UINT8
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, INT32, UINT8
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions.products import quantized_matmul
-from qconv.frontend.onnx import float_patterns, floats, layers
+from qconv.frontend.onnx import floats, layers
 from qconv.frontend.onnx.encoding import Encoding, Quantized
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers
 from qconv.frontend.onnx.quantization import dynamic_quantization, scaled_sums
@@ -42,23 +41,24 @@ def _is_weights(b: Tensor) -> bool:
 
 
 def _general(
-    node: OnnxNode, a: Tensor, b: Tensor, zero_points: list[Tensor], requantizer: Requantizer | None, fused: bool = True
+    node: OnnxNode, a: Tensor, b: Tensor, zero_points: tuple[Tensor, Tensor], requantizer: Requantizer | None
 ) -> Pending:
-    clips = node.profile.clips_pairs and (a.dtype, b.dtype) == (UINT8, INT8)
-    op = MatMul(requantizer=requantizer, clips_pairs=clips and fused)
+    op = MatMul(requantizer=requantizer, clips_pairs=node.profile.clips_pairs and (a.dtype, b.dtype) == (UINT8, INT8))
     for x in (a, b):
         expect(x, BYTE_TYPES)
-    fidelity: Fidelity | None = None if fused else "inexact"
-    return node.apply(
-        *quantized_matmul(node.inner_as(fidelity), op, a, b, (zero_points[0], zero_points[1])), fidelity=fidelity
-    )
+    return node.apply(*quantized_matmul(node.inner, op, a, b, zero_points))
+
+
+def _zero_points(node: OnnxNode, a: Quantized, b: Quantized) -> tuple[Tensor, Tensor]:
+    first, second = (node.emit(x.quantization.zero_points.astype(x.codes.dtype)) for x in (a, b))
+    return first, second
 
 
 def _product(
     node: OnnxNode, a: Quantized, b: Quantized, encoding: Encoding | None, bias: layers.Bias | None = None
 ) -> Pending:
     """The product in bytes, or with no `encoding` its int32 sums."""
-    zero_points = [node.emit(x.quantization.zero_points.astype(x.codes.dtype)) for x in (a, b)]
+    zero_points = _zero_points(node, a, b)
     if _is_weights(b.codes) and not isinstance(bias, Tensor):
         op = _dense(node, b.codes, b.quantization.zero_points, 0 if bias is None else bias)
         if encoding:
@@ -83,7 +83,7 @@ def _sums(node: OnnxNode, a: Tensor, a_zero_point: Tensor | None, b_index: int, 
         return layers.summed(node, _dense(node, b, layers.stated_zero_points(node, b_zero_index, b)), a, a_zero_point)
     if len(a_zero_point.shape) == 1 and len(a.shape) > 1:  # one for each row
         a_zero_point = node.emit(Pending(Reshape((a_zero_point.size, 1)), [a_zero_point]))
-    return _general(node, a, b, [a_zero_point, b_zero_point], None)
+    return _general(node, a, b, (a_zero_point, b_zero_point), None)
 
 
 def _with_scales(x: Quantized, scales: ArrayLike) -> Quantized:
@@ -125,6 +125,8 @@ def _matmul_integer_to_float(node: OnnxNode) -> Outcome:
 
 @lowers(MICROSOFT + "DynamicQuantizeMatMul", inputs=(3, 5))
 def _dynamic_quantize_matmul(node: OnnxNode) -> Outcome:
+    if not node.input().size:  # the runtime then leaves its output unwritten
+        node.builder.lower_mark("borrowed")
     a, scale, zero_point = (node.emit(value) for value in dynamic_quantization(node))
     return _to_float(node, _sums(node, a, zero_point, 1, 3), scale, node.input(2), 4)
 
@@ -133,39 +135,20 @@ def _dynamic_quantize_matmul(node: OnnxNode) -> Outcome:
 def _matmul(node: OnnxNode) -> Outcome:
     a, stored = node.quantized(0), node.quantized(1)
     b = layers.quantized_weights(node, len(stored.codes.shape) - 1 or -1) if stored else None
-    if not (a and a.is_activation and b):
-        return float_patterns.fused(node) or _as_written(node)
-    fuses = node.rules.optimizes and layers.runtime_has_kernel(a, b)
-    if fuses and (encoding := node.fusion(a)):
-        return node.fused(_product(node, a, b, encoding), encoding)
-    fused = fuses and _ends_in_float(node)
-    return _in_float(node, a, b, None, fused) if fused or not floats.stays_in_float(node) else _as_written(node)
-
-
-def _as_written(node: OnnxNode) -> Pending:
+    if a and a.is_activation and b and not floats.stays_in_float(node):
+        return _from_exact_sums(node, a, b)
     return floats.product(node, node.input(0), node.input(1), floats.is_stored(node, node.origin.inputs[1]))
 
 
-def _ends_in_float(node: OnnxNode) -> bool:
-    """Whether no quantization follows, at once or after a clamp. If one does, the whole group fuses or none of it."""
-    readers = node.tensors.readers(node.origin.outputs[0])
-    if len(readers) == 1 and readers[0] and readers[0].kind in ("Relu", "Clip"):
-        readers = node.tensors.readers(readers[0].outputs[0])
-    return not any(reader and reader.kind == "QuantizeLinear" for reader in readers)
-
-
-def _in_float(node: OnnxNode, a: Quantized, b: Quantized, bias: layers.Bias | None, fused: bool) -> Pending:
-    """Scaled integer sums: what the runtime computes if it has `fused` the product, and close to it otherwise."""
-    sums = _product(node, a, b, None, bias)
-    if fused and a.codes.dtype == INT8 and node.kind != "QGemm":
-        node.note_int8_group()
-    if not fused:
-        if isinstance(sums.op, Conv):
-            sums = Pending(replace(sums.op, clipped_pairs=None), sums.inputs, "inexact")
-        else:
-            zero_points = [node.emit(x.quantization.zero_points.astype(x.codes.dtype)) for x in (a, b)]
-            sums = _general(node, a.codes, b.codes, zero_points, None, fused=False)
-    return replace(scaled_sums(node, sums, a.scale * b.quantization.scales, axis=-1), fidelity=sums.fidelity)
+def _from_exact_sums(node: OnnxNode, a: Quantized, b: Quantized) -> Pending:
+    """For a float product whose order of additions is not known."""
+    node.builder.lower_mark("inexact")
+    if _is_weights(b.codes):
+        op = replace(_dense(node, b.codes, b.quantization.zero_points), input_zero_point=a.zero_point)
+        sums = Pending(op, [a.codes])
+    else:
+        sums = node.apply(*quantized_matmul(node.inner, MatMul(), a.codes, b.codes, _zero_points(node, a, b)))
+    return scaled_sums(node, sums, a.scale * b.quantization.scales, axis=-1)
 
 
 def _matrix(node: OnnxNode, x: Tensor, transposed: str) -> Tensor:
@@ -183,36 +166,28 @@ def _gemm_operands(node: OnnxNode, a: Quantized, b: Quantized) -> tuple[Quantize
 @lowers(MICROSOFT + "QGemm", inputs=(6, 9), constants=(1, 2, 4, 5, 6, 7, 8))
 def _qgemm(node: OnnxNode) -> Outcome:
     a, b = _gemm_operands(node, node.operand(0), node.operand(3, axis=0))
-    bias = layers.stated_bias(node, 6, b.codes.shape[1]) if node.has(6) else None
+    bias, columns = node.optional(6), b.codes.shape[1]
+    if bias and bias.shape in ((), (1,), (1, 1), (columns,), (1, columns)) and bias.data is not None:
+        expect(bias, (INT32,))
+        stated: layers.Bias | None = layers.per_channel("bias", node.array(6), columns)
+    elif bias and broadcast_shape(bias.shape, shape := (*a.codes.shape[:-1], columns)) != shape:
+        raise InvalidValueError(f"bias: expected one that broadcasts to {shape}, got shape {bias.shape}")
+    else:
+        stated = bias
+    node.builder.lower_mark(node.microsoft_fidelity)
     if node.has(7):
-        return replace(_product(node, a, b, node.encoding(7, a.codes.dtype), bias), fidelity=node.microsoft_fidelity)
-    return _in_float(node, a, b, bias, fused=True)
-
-
-def _gemm_group(node: OnnxNode, w: Quantized | None) -> tuple[Quantized, Quantized, layers.Bias] | None:
-    """The operands and the bias of the runtime's integer operator, if it has one for them."""
-    if not ((x := node.quantized(0)) and x.is_activation and w and layers.runtime_has_kernel(x, w)):
-        return None
-    a, b = _gemm_operands(node, x, w)
-    bias = layers.group_bias(node, x.scale * b.quantization.scales, b.codes.shape[1], np.inf)
-    scaled = any(node.attribute(name, float, 1.0) != 1 for name in ("alpha", "beta"))
-    return None if bias is None or (node.has(layers.BIAS) and scaled) else (a, b, bias)
+        return _product(node, a, b, node.encoding(7, a.codes.dtype), stated)
+    return scaled_sums(node, _product(node, a, b, None, stated), a.scale * b.quantization.scales, axis=-1)
 
 
 @lowers("Gemm", inputs=(2, 3))
 def _gemm(node: OnnxNode) -> Outcome:
     x, w = node.quantized(0), layers.quantized_weights(node, 0 if node.flag("transB") else 1)
     alpha, beta = node.attribute("alpha", float, 1.0), node.attribute("beta", float, 1.0)
-    if (encoding := node.fusion(x)) and (found := _gemm_group(node, w or layers.weights_quantized_unasked(node))):
-        return node.fused(_product(node, found[0], found[1], encoding, found[2]), encoding)
-    # Without a quantized output, the runtime fuses only what is integer already.
-    integer_bias = node.quantized(layers.BIAS) or not node.has(layers.BIAS)
-    if node.rules.optimizes and integer_bias and _ends_in_float(node) and (found := _gemm_group(node, w)):
-        return _in_float(node, *found, fused=True)
     start = node.real(layers.BIAS) if node.has(layers.BIAS) else None
     start = node.emit(node.map(elementwise.multiply, start, beta)) if start and beta != 1 else start
     if x and x.is_activation and w and not floats.stays_in_float(node):
-        y = _in_float(node, *_gemm_operands(node, x, w), None, fused=False)
+        y = _from_exact_sums(node, *_gemm_operands(node, x, w))
         y = node.map(elementwise.add, y, start) if start else y
     else:
         matrices = _matrix(node, node.real(0), "transA"), _matrix(node, node.real(1), "transB")

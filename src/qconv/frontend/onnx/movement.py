@@ -17,6 +17,8 @@ from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Concat, Reshape, Slice, Transpose
 from qconv.graph.tensor import Shape, Tensor
 
+_LARGEST_INDICES = (2**31 - 1, 2**63 - 1)
+
 
 def rearranged(node: OnnxNode, op: Op, x: Outcome, *others: Tensor) -> Pending:
     """`op` applied to `x`, which keeps its quantization."""
@@ -89,6 +91,8 @@ def _slice(node: OnnxNode) -> Outcome:
         raise InvalidValueError(f"expected a start, an end and a step other than 0 for each of the axes {list(axes)}")
     kept = {}
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        if node.is_onnxruntime and step < 0 and end in _LARGEST_INDICES:  # it takes them for "to the end"
+            end = -shape[axis] - 1
         # Unlike Python, ONNX keeps index 0 when a backward slice starts before it.
         found = range(shape[axis])[max(start, -shape[axis]) : end : step]
         kept[axis] = found if len(found) > 1 else range(found[0], found[0] + 1) if found else range(0)

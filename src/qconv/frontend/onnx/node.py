@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from qconv.arithmetic.expr import Term, expect
-from qconv.arithmetic.profile import Fidelity
+from qconv.arithmetic.profile import Fidelity, is_onnxruntime
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT_TYPES, INT64, Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.frontend.compositions import Emit
@@ -20,16 +20,15 @@ from qconv.graph.ops.base import Op
 from qconv.graph.ops.map import Map
 from qconv.graph.tensor import Quantization, Tensor
 
-__all__ = ["MICROSOFT", "REGISTRY", "OnnxNode", "has_attribute", "lowers", "required"]
+__all__ = ["MICROSOFT", "REGISTRY", "REWRITTEN", "OnnxNode", "has_attribute", "lowers", "lowers_rewritten", "required"]
 
 REGISTRY = Registry()
 lowers = REGISTRY.lowers
+REWRITTEN = Registry()
+"""The operators that only the optimizer writes."""
+lowers_rewritten = REWRITTEN.lowers
 
 _T = TypeVar("_T")
-_INT8_REMARK = (
-    "This is a QDQ model with int8 activations. By default on x86, ONNX Runtime leaves much of such a model in float, "
-    "which no profile matches. The session option session.qdqisint8allowed=1 makes it all integer."
-)
 
 
 class OnnxNode(NodeView):
@@ -111,29 +110,6 @@ class OnnxNode(NodeView):
             dtype = zero_point.dtype
         return Encoding(self.quantization(index, dtype), dtype)
 
-    def group_encoding(self) -> Encoding | None:
-        """Of the quantization that the passes found for this node. A node on constants is folded as it is written."""
-        quantizer = self.origin.fused_with
-        varies = quantizer and not all(map(self.tensors.is_constant, filter(None, self.origin.inputs)))
-        return quantizer.encoding if quantizer and varies else None
-
-    def fusion(self, *activations: Quantized | None) -> Encoding | None:
-        """`group_encoding`, if the runtime's integer operator takes these activations with it."""
-        if not (encoding := self.group_encoding()):
-            return None
-        suited = all(x and x.grouped and x.is_activation and x.codes.dtype == encoding.dtype for x in activations)
-        return encoding if suited else None
-
-    def fused(self, codes: Pending, encoding: Encoding) -> Quantized:
-        """The outcome of a `fusion`."""
-        if encoding.dtype.kind == "i":
-            self.note_int8_group()
-        return Quantized(self.emit(codes), encoding.quantization, fused=True)
-
-    def note_int8_group(self) -> None:
-        if self.rules.int8_groups_need_option and self.profile.family == "onnx":
-            self.builder.remarks.append(_INT8_REMARK)
-
     def emit(self, value: Outcome) -> Tensor:
         return self.tensors.emit(value)
 
@@ -167,6 +143,15 @@ class OnnxNode(NodeView):
         value = REGISTRY[kind].lower(OnnxNode(node, self.tensors))
         assert not isinstance(value, list)
         return value
+
+    @property
+    def is_onnxruntime(self) -> bool:
+        return is_onnxruntime(self.profile)
+
+    @property
+    def layout(self) -> tuple[int, ...] | None:
+        """The transposition under which the runtime holds the operands, if there is one."""
+        return self.tensors.layouts().get(self.origin.drafted_as)
 
     @property
     def microsoft_fidelity(self) -> Fidelity | None:

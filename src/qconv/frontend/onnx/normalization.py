@@ -1,11 +1,13 @@
 """Softmax, and the normalizations that quantizers leave in float."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from qconv.arithmetic import elementwise, functions
+from qconv.arithmetic.types import FLOAT16, FLOAT32
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions import softmax
 from qconv.frontend.compositions.normalization import stepwise_channel_norm
@@ -21,15 +23,31 @@ from qconv.graph.tensor import Tensor
 from qconv.graph.window import Window
 
 
+def _in_single_precision(lower: Callable[[OnnxNode], Outcome]) -> Callable[[OnnxNode], Outcome]:
+    """For an operator of several steps, whose float16 values are widened first and rounded once."""
+
+    def widened(node: OnnxNode) -> Outcome:
+        if node.input().dtype != FLOAT16:
+            return lower(node)
+        single = Map(elementwise.convert, dtype=FLOAT32)
+        names = tuple(name and node.inner(single, node.tensor(name)).name for name in node.origin.inputs)
+        y = lower(OnnxNode(replace(node.origin, inputs=names), node.tensors))
+        return node.apply(Map(elementwise.convert, dtype=FLOAT16), y, fidelity="inexact")
+
+    return widened
+
+
 def _softmax_axes(node: OnnxNode, rank: int, opset: int) -> tuple[int, ...]:
     """Before opset 13 a softmax spans its axis and all later ones."""
-    return (node.axis(rank, -1),) if opset >= 13 else tuple(range(node.axis(rank, 1), rank))
+    if opset >= 13:
+        return (node.axis(rank, -1),)
+    return tuple(range(node.axis(rank, -1 if node.kind == "QLinearSoftmax" else 1), rank))
 
 
 def _integer_softmax(node: OnnxNode, x: Quantized, encoding: Encoding, axes: tuple[int, ...]) -> Pending:
     count = math.prod(x.codes.shape[axis] for axis in axes)
     # The largest exponential is raised until a whole row of them comes just short of overflowing.
-    headroom = (math.log(np.finfo(np.float32).max / np.float32(max(count, 1))) - 5) / np.float64(x.scale)
+    headroom = (float(np.float32(math.log(np.finfo(np.float32).max / np.float32(max(count, 1))))) - 5) / float(x.scale)
     table = functions.exp((headroom - np.arange(256)) * np.float64(x.scale)).astype(np.float32)
     steps = float(np.floor(np.float32(1) / encoding.scale))
     return node.apply(
@@ -46,12 +64,10 @@ def _qlinear_softmax(node: OnnxNode) -> Outcome:
 
 
 @lowers("Softmax", "LogSoftmax")
+@_in_single_precision
 def _softmax(node: OnnxNode) -> Outcome:
-    x, quantized = node.real(), node.quantized()
-    axes = _softmax_axes(node, len(x.shape), node.opset)
-    if quantized and (encoding := node.fusion(quantized)):
-        return node.fused(_integer_softmax(node, quantized, encoding, axes), encoding)
-    return floats.softmax_of(node, x, axes)
+    x = node.real()
+    return floats.softmax_of(node, x, _softmax_axes(node, len(x.shape), node.opset))
 
 
 def _with_channels(node: OnnxNode) -> Tensor:
@@ -83,12 +99,14 @@ def _training(node: SourceNode) -> str | None:
 
 
 @lowers("BatchNormalization", inputs=5, refusal=_training)
+@_in_single_precision
 def _batch_normalization(node: OnnxNode) -> Outcome:
     x = _with_channels(node)
     return _normalized(node, x, _by_channel(node, x, 3), _by_channel(node, x, 4))
 
 
 @lowers("InstanceNormalization", inputs=3)
+@_in_single_precision
 def _instance_normalization(node: OnnxNode) -> Outcome:
     x = _with_channels(node)
     axes = tuple(range(2, len(x.shape)))
@@ -101,6 +119,7 @@ def _instance_normalization(node: OnnxNode) -> Outcome:
 
 
 @lowers("LayerNormalization", inputs=(2, 3))
+@_in_single_precision
 def _layer_normalization(node: OnnxNode) -> Outcome:
     x = node.real()
     bias = node.input(2) if node.has(2) else node.emit(np.zeros((), x.dtype))
@@ -112,6 +131,7 @@ def _standardized(node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor, axis: 
 
 
 @lowers("GroupNormalization", inputs=3)
+@_in_single_precision
 def _group_normalization(node: OnnxNode) -> Outcome:
     x, groups = _with_channels(node), node.attribute("num_groups", int)
     if groups < 1 or x.shape[1] % groups:
@@ -125,6 +145,7 @@ def _group_normalization(node: OnnxNode) -> Outcome:
 
 
 @lowers("LpNormalization")
+@_in_single_precision
 def _lp_normalization(node: OnnxNode) -> Outcome:
     x, power = node.real(), node.attribute("p", int, 2)
     if power not in (1, 2):
@@ -135,6 +156,7 @@ def _lp_normalization(node: OnnxNode) -> Outcome:
 
 
 @lowers("LRN")
+@_in_single_precision
 def _local_response_normalization(node: OnnxNode) -> Outcome:
     x, size = _with_channels(node), node.attribute("size", int)
     across_channels = Pool(

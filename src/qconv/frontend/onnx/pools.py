@@ -16,7 +16,7 @@ from qconv.frontend.onnx.encoding import Encoding, Quantized
 from qconv.frontend.onnx.movement import rearranged
 from qconv.frontend.onnx.node import MICROSOFT, OnnxNode, lowers, required
 from qconv.frontend.onnx.tensors import Outcome, Pending
-from qconv.frontend.onnx.windows import sliding_window, with_ceiling
+from qconv.frontend.onnx.windows import cropped, sliding_window, with_ceiling
 from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.reduction import Pool
@@ -52,7 +52,11 @@ def _windows(node: OnnxNode, shape: Shape) -> tuple[Window, Window]:
     if window.taps > max(_TAPS_ON_ANY_IMAGE, math.prod(2 * size for size in image)):
         raise InvalidValueError(f"kernel: expected one in proportion to the image {image}, got {window.kernel}")
     node.builder.limits.check_tensor("window", window.padded_size(image), 8)
-    return window, with_ceiling(window, image) if node.flag("ceil_mode") else window
+    # In the standard, automatic padding decides the output's size alone.
+    rounds_up = node.flag("ceil_mode") and (
+        node.rules.floats == "mlas" or node.attribute("auto_pad", str, "") != "VALID"
+    )
+    return window, with_ceiling(window, image) if rounds_up else window
 
 
 def _indices(node: SourceNode) -> str | None:
@@ -61,9 +65,10 @@ def _indices(node: SourceNode) -> str | None:
 
 @lowers("MaxPool", "GlobalMaxPool", MICROSOFT + "NhwcMaxPool", refusal=_indices)
 def _max_pool(node: OnnxNode) -> Outcome:
-    x = node.input()
-    op = Pool(function="max", window=_windows(node, x.shape)[1], channels_last=_channels_last(node))
-    return rearranged(node, op, x)
+    x, channels_last = node.input(), _channels_last(node)
+    window = _windows(node, x.shape)[1]
+    op = Pool(function="max", window=window.without_crops(), channels_last=channels_last)
+    return rearranged(node, op, cropped(node, x, window, channels_last))
 
 
 def _integer_average(node: OnnxNode, x: Quantized, encoding: Encoding) -> Pending:
@@ -76,8 +81,10 @@ def _integer_average(node: OnnxNode, x: Quantized, encoding: Encoding) -> Pendin
         return Pending(rescaled_sum(axes, True, x.zero_point, requantizer), [x.codes])
     taps = window.taps if node.flag("count_include_pad") else None
     finish = Map(float_average, output=encoding.quantization, dtype=x.codes.dtype, taps=taps)
-    op = Pool(function="sum", window=window, channels_last=channels_last, terms=x.dequantize, finish=finish)
-    return Pending(op, [x.codes])
+    op = Pool(
+        function="sum", window=window.without_crops(), channels_last=channels_last, terms=x.dequantize, finish=finish
+    )
+    return Pending(op, [cropped(node, x.codes, window, channels_last)])
 
 
 @lowers(MICROSOFT + "QLinearAveragePool", MICROSOFT + "QLinearGlobalAveragePool", inputs=(4, 5), constants=(1, 2, 3, 4))
@@ -101,10 +108,9 @@ def _tap_counts(window: Window, image: Shape, counted: Window) -> Array:
 
 @lowers("AveragePool", "GlobalAveragePool")
 def _average_pool(node: OnnxNode) -> Outcome:
-    x, quantized, mlas = node.real(), node.quantized(), node.rules.floats == "mlas"
+    x, mlas = node.real(), node.rules.floats == "mlas"
     stated, window = _windows(node, x.shape)
-    if quantized and max(window.dilations) == 1 and (encoding := node.fusion(quantized)):
-        return node.fused(_integer_average(node, quantized, encoding), encoding)
+    x, stated, window = cropped(node, x, window, False), stated.without_crops(), window.without_crops()
     # onnx.reference also takes what `ceil_mode` adds for padding.
     counted = (stated if mlas else window) if node.flag("count_include_pad") else Window.of(window.kernel)
     counts = _tap_counts(window, x.shape[2:], counted).astype(x.dtype)

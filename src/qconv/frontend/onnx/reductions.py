@@ -1,10 +1,14 @@
 """Reductions along axes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from qconv.arithmetic import elementwise
-from qconv.arithmetic.types import INT64
+from qconv.arithmetic.expr import Term, cast, clip, where
+from qconv.arithmetic.types import FLOAT64, INT64, DType, type_range
 from qconv.frontend.compositions.indexing import arg_extreme
 from qconv.frontend.node import positive_axes
 from qconv.frontend.onnx import floats
@@ -31,7 +35,28 @@ def _extreme(node: OnnxNode) -> Outcome:
     return rearranged(node, Reduce("max" if node.kind == "ReduceMax" else "min", axes, node.flag("keepdims", True)), x)
 
 
+def _truncated(x: Term, *, dtype: DType) -> Term:
+    low, high = type_range(dtype)
+    return where(x >= float(high), high, cast(clip(x, low, np.nextafter(float(high), 0)), dtype))
+
+
+def _integers_as_floats(lower: Callable[[OnnxNode], Outcome]) -> Callable[[OnnxNode], Outcome]:
+    """ONNX Runtime reduces integers in float64, and saturates. NumPy does so for a mean or a root."""
+
+    def converted(node: OnnxNode) -> Outcome:
+        if (x := node.input()).dtype.kind not in "iu" or not (
+            node.is_onnxruntime or node.kind in ("ReduceMean", "ReduceL2")
+        ):
+            return lower(node)
+        inputs = node.inner(Map(elementwise.convert, dtype=FLOAT64), x).name, *node.origin.inputs[1:]
+        y = lower(OnnxNode(replace(node.origin, inputs=inputs), node.tensors))
+        return node.apply(Map(_truncated, dtype=x.dtype), y)
+
+    return converted
+
+
 @lowers("ReduceProd", inputs=(1, 2), constants=(1,))
+@_integers_as_floats
 def _product(node: OnnxNode) -> Outcome:
     x = node.input()
     op = Reduce("product", _axes(node, len(x.shape)), node.flag("keepdims", True))
@@ -39,13 +64,14 @@ def _product(node: OnnxNode) -> Outcome:
 
 
 @lowers("ReduceSum", "ReduceMean", *_TERMS, inputs=(1, 2), constants=(1,))
+@_integers_as_floats
 def _sum(node: OnnxNode) -> Outcome:
     x = node.input()
     axes = _axes(node, len(x.shape))
     terms = node.map(_TERMS[node.kind], x) if node.kind in _TERMS else x
     op = Reduce("sum", axes, node.flag("keepdims", True), floats.sum_order(node, x, axes))
     count = math.prod(x.shape[axis] for axis in axes)
-    if (quantized := node.quantized()) and (encoding := node.group_encoding()):
+    if (quantized := node.quantized()) and (quantizer := node.origin.fused_with) and (encoding := quantizer.encoding):
         finish = Map(quantized_mean, count=count, output=encoding.quantization, dtype=encoding.dtype)
         codes = node.inner(replace(op, terms=quantized.dequantize, finish=finish), quantized.codes, fidelity="inexact")
         return Quantized(codes, encoding.quantization, fused=True)

@@ -1,8 +1,8 @@
-"""Nearest, linear and cubic resizing. Coordinates are computed in float32, as ONNX Runtime does."""
+"""Nearest, linear and cubic resizing."""
 
 import numpy as np
 
-from qconv.arithmetic.types import BYTE_TYPES, INT32, INT64, Array
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions.indexing import along, corners, interpolated
 from qconv.frontend.node import positive_axes
@@ -23,6 +23,7 @@ _TRANSFORMS = (
     "tf_half_pixel_for_nn",
 )
 _FRACTION_BITS = 10
+_NEAR_TIE = np.float32(1e-6)
 
 
 def _variant(node: SourceNode) -> str | None:
@@ -33,10 +34,12 @@ def _variant(node: SourceNode) -> str | None:
 @lowers("Resize", inputs=(2, 4), constants=(1, 2, 3), refusal=_variant)
 def _resize(node: OnnxNode) -> Outcome:
     shape = (x := node.input()).shape
+    wanted = _sizes_and_scales(node, shape)
+    copies = node.is_onnxruntime and all(size == shape[axis] for axis, (size, _) in wanted.items())
     places = {
         axis: (_coordinates(node, shape[axis], size, scale), scale)
-        for axis, (size, scale) in sorted(_sizes_and_scales(node, shape).items())
-        if scale != 1
+        for axis, (size, scale) in sorted(wanted.items())
+        if scale != 1 and not copies
     }
     if (mode := node.choice("mode", "nearest", "linear", "cubic")) != "nearest" and places:
         interpolate = _linear if mode == "linear" else _cubic
@@ -49,12 +52,18 @@ def _resize(node: OnnxNode) -> Outcome:
     return y
 
 
+def _precision(node: OnnxNode) -> DType:
+    """Of the coordinates."""
+    is_nearest = node.choice("mode", "nearest", "linear", "cubic") == "nearest"
+    return FLOAT64 if is_nearest and node.rules.floats == "numpy" else FLOAT32
+
+
 def _sizes_and_scales(node: OnnxNode, shape: Shape) -> dict[int, tuple[int, np.float32]]:
     axes = positive_axes(node.attribute_list("axes") or range(len(shape)), len(shape))
-    old = np.array([shape[axis] for axis in axes], np.float32)
+    old = np.array([shape[axis] for axis in axes], _precision(node))
     index = 1 if node.opset < 11 else 2
     by_scale = node.has(index) and node.input(index).size > 0
-    given = np.asarray(node.vector(index) if by_scale else required("scales or sizes", node.listed(3)), np.float32)
+    given = np.asarray(node.vector(index) if by_scale else required("scales or sizes", node.listed(3)), old.dtype)
     if given.shape != old.shape or not (np.isfinite(given) & (given > 0)).all():
         raise InvalidValueError(f"expected {len(axes)} positive scales or sizes, got {given.tolist()}")
     if by_scale:
@@ -73,7 +82,7 @@ def _sizes_and_scales(node: OnnxNode, shape: Shape) -> dict[int, tuple[int, np.f
 
 def _coordinates(node: OnnxNode, old: int, new: int, scale: np.float32) -> Array:
     """Where in the input each index of the output lies."""
-    index = np.arange(new, dtype=np.float32)
+    index = np.arange(new, dtype=_precision(node))
     match "asymmetric" if node.opset < 11 else node.choice("coordinate_transformation_mode", *_TRANSFORMS):
         case "asymmetric":
             return index / scale
@@ -85,7 +94,7 @@ def _coordinates(node: OnnxNode, old: int, new: int, scale: np.float32) -> Array
             return index
         case "half_pixel_symmetric":
             offset = old / 2 * (1 - new / (scale * old))
-            return (offset + (index.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
+            return (offset + (index.astype(np.float64) + 0.5) / scale - 0.5).astype(index.dtype)
     return (index + 0.5) / scale - 0.5
 
 
@@ -93,17 +102,22 @@ def _nearest(node: OnnxNode, coordinates: Array, scale: np.float32) -> Array:
     mode = node.choice("nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
     if node.opset < 11:
         mode = "ceil" if scale < 1 else "floor"
+    if node.rules.floats == "mlas" and mode.startswith("round"):
+        ties = np.floor(coordinates) + np.float32(0.5)
+        coordinates = np.where(abs(coordinates - ties) <= _NEAR_TIE, ties, coordinates)
     shifted = coordinates.astype(np.float64) + {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(mode, 0)
     return (np.ceil if mode in ("ceil", "round_prefer_floor") else np.floor)(shifted).astype(np.int64)
 
 
 def _linear(node: OnnxNode, places: dict[int, Array]) -> Pending:
     x = node.input()
-    # Channels-last bytes take the runtime's fixed-point kernel.
-    moved_last = node.origin.inputs[0] in node.tensors.channels_last
-    fixed_point = x.dtype in BYTE_TYPES and len(x.shape) == 4 and (moved_last or 1 in places)
-    if len(x.shape) == 4:  # the runtime interpolates along both axes of an image, even if one keeps its size
-        image = (1, 2) if 1 in places else (2, 3)
+    fixed_point = False
+    if len(x.shape) == 4:
+        # The runtime interpolates along both axes of an image, even if one keeps its size. It takes the channels to
+        # be last if the second axis changes, and has a fixed-point kernel for such bytes.
+        layout = (x.dtype in BYTE_TYPES and node.layout) or (0, 1, 2, 3)
+        fixed_point = x.dtype in BYTE_TYPES and layout[1] in places
+        image = layout[1:3] if layout[1] in places else layout[2:]
         places = {axis: np.arange(x.shape[axis], dtype=np.float32) for axis in image} | places
     indices, weights = {}, []
     for axis, coordinates in sorted(places.items()):

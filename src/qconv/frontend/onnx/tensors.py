@@ -4,14 +4,14 @@ Beside a float tensor it keeps the codes that it was dequantized from, or its va
 codes. Readers take those where they can, and the builder drops the float nodes that nothing reads.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
-from qconv.arithmetic.profile import Fidelity
-from qconv.arithmetic.types import FLOAT32, Array, every_value
+from qconv.arithmetic.profile import Fidelity, weakest
+from qconv.arithmetic.types import FLOAT32, Array, DType, every_value
 from qconv.frontend.builder import Builder
 from qconv.frontend.onnx.encoding import Encoding, Quantized
 from qconv.frontend.onnx.passes.graph import Annotated, Survey, is_hidden
@@ -48,13 +48,15 @@ class _Table:
 
 Outcome: TypeAlias = Pending | Tensor | Quantized | Array
 """What lowering may give for an output of a node."""
+Layouts: TypeAlias = Mapping[str, tuple[int, ...]]
 
 
 class Tensors:
-    def __init__(self, survey: Survey, builder: Builder) -> None:
-        self.survey, self.builder = survey, builder
-        self.channels_last: set[str] = set()
-        """The images that the runtime holds channels-last, which changes the order of some of its arithmetic."""
+    def __init__(
+        self, survey: Survey, builder: Builder, layouts: Callable[[], Layouts] = dict, for_shapes: bool = False
+    ) -> None:
+        """If it is only `for_shapes`, lowering may skip what would not change them."""
+        self.survey, self.builder, self.layouts, self.for_shapes = survey, builder, layouts, for_shapes
         self._hidden: dict[str, Tensor] = {}
         self._unnamed: dict[str, Pending] = {}
         self._quantized: dict[str, Quantized] = {}
@@ -71,25 +73,28 @@ class Tensors:
         assert data is not None
         return self.builder.constant(data, name)
 
+    def has(self, name: str) -> bool:
+        return name in self.builder.tensors or name in self._hidden or name in self._quantized
+
     def quantized(self, name: str) -> Quantized | None:
         return self._quantized.get(name)
 
     def writer(self, name: str) -> SourceNode | None:
-        """As `readers`, from the graph before any quantization was moved."""
         return self.survey.writers.get(name)
-
-    def readers(self, name: str) -> Sequence[SourceNode | None]:
-        return self.survey.readers(name)
 
     def shape(self, name: str) -> Shape:
         return self._codes_or_values(name).shape
+
+    def dtype(self, name: str) -> DType:
+        return FLOAT32 if name in self._quantized else self.tensor(name).dtype
 
     def is_constant(self, name: str) -> bool:
         return self._codes_or_values(name).data is not None
 
     def stored_floats(self, name: str) -> Array | None:
         """A float32 constant as the runtime sees it: it folds nothing that comes from a dequantization."""
-        return None if name in self._after_dequantization or (x := self.tensor(name)).dtype != FLOAT32 else x.data
+        varies = name in self._after_dequantization or name in self.survey.source.defaults
+        return None if varies or (x := self.tensor(name)).dtype != FLOAT32 else x.data
 
     def define(self, name: str, outcome: Outcome, writer: Annotated) -> None:
         """Give a tensor of the source graph its value."""
@@ -107,6 +112,7 @@ class Tensors:
 
     def emit(self, outcome: Outcome, name: str | None = None) -> Tensor:
         if isinstance(outcome, np.ndarray):
+            self.builder.budget.spend(outcome.nbytes)
             return self.builder.constant(outcome, name)
         if isinstance(outcome, Quantized):
             tensor = self.builder.emit(outcome.dequantize, [outcome.codes], name)
@@ -161,7 +167,6 @@ class Tensors:
             else:
                 return
         if len({table.codes.name for table in tables}) == 1 and node.op.is_uniform(*node.inputs):
-            marks = {node.fidelity, *(table.fidelity for table in tables)}
-            fidelity: Fidelity | None = "inexact" if "inexact" in marks else next(filter(None, marks), None)
+            fidelity = self.builder.mark(weakest(node.fidelity, *(table.fidelity for table in tables)), node.inputs)
             values = run_op(node.op, *operands)
             self._tables[output.name] = _Table(tables[0].codes, values, fidelity, self.builder.origin)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from qconv.errors import InvalidValueError
+from qconv.frontend.conv import crop, same_padded
 from qconv.frontend.onnx.node import OnnxNode
-from qconv.graph.tensor import Shape
+from qconv.graph.tensor import Shape, Tensor
 from qconv.graph.window import Window
 
 
@@ -25,7 +26,19 @@ def _stated(node: OnnxNode, kernel: Sequence[int], image: Shape) -> tuple[Window
 
 def sliding_window(node: OnnxNode, kernel: Sequence[int], image: Shape) -> Window:
     window, auto_pad = _stated(node, kernel, image)
-    return window.padded_same(image, extra_first=auto_pad == "SAME_LOWER") if auto_pad.startswith("SAME") else window
+    if not auto_pad.startswith("SAME"):
+        return window
+    if node.is_onnxruntime and "Pool" in node.kind:  # it pads a pool as if it were not dilated
+        totals = Window.of(kernel, window.strides).same_padding(image)
+        return window.padded_by(totals, extra_first=auto_pad == "SAME_LOWER")
+    if node.is_onnxruntime and max(window.dilations) > 1:
+        node.builder.lower_mark("borrowed")
+    return same_padded(node.profile, window, image, auto_pad)
+
+
+def cropped(node: OnnxNode, x: Tensor, window: Window, channels_last: bool) -> Tensor:
+    op = crop(x.shape, window, channels_last)
+    return node.inner(op, x, quantization=x.quantization) if op else x
 
 
 def with_ceiling(window: Window, image: Shape) -> Window:
@@ -48,7 +61,7 @@ def transposed_window(node: OnnxNode, kernel: Sequence[int], image: Shape) -> Wi
     wanted = (node.attribute_list("output_shape") or [])[-window.rank :]
     if not wanted and auto_pad.startswith("SAME"):
         wanted = [size * stride for size, stride in zip(image, window.strides, strict=True)]
-        may_extend = False
+        may_extend = node.rules.floats == "numpy"  # ONNX Runtime gives less than the standard's size
     else:
         may_extend = True
     if wanted:

@@ -79,6 +79,7 @@ def lower_nodes(source: SourceGraph, builder: Builder) -> None:
                     f"expected {operator.least} input(s) and an output, got {origin.inputs} and {origin.outputs}"
                 )
             node.profile = executing_profile(node)
+            builder.state_features(origin.kind, node.features())
             operator.lower(node)
             if missing := [name for name in origin.outputs if name not in builder.tensors]:
                 raise InvalidValueError(f"expected no further outputs, got {missing}")

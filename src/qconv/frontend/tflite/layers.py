@@ -46,6 +46,12 @@ def _depthwise(node: TfliteNode) -> None:
     expect_rank(x, 4)
     if len(weights) != 1:
         raise InvalidValueError(f"filter: expected shape (1, height, width, channels), got {weights.shape}")
+    if (stated := node.option("depth_multiplier")) * x.shape[3] != weights.shape[3]:
+        node.fidelity = "borrowed"
+        node.builder.remarks.append(
+            f"The depth_multiplier {stated} of {node.origin.name!r} disagrees with its shapes. qconv follows the "
+            "shapes, as LiteRT's own kernels do. TFLite Micro follows the option."
+        )
     window = node.window(weights.shape[1:3], x.shape[1:3])
     node.finish(_layer(node, "depthwise", x, weights.transpose(3, 1, 2, 0), window, x.shape[3], channel_axis=3), x)
 

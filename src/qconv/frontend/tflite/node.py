@@ -14,6 +14,7 @@ from qconv.arithmetic.tflite_rules import TfliteRules
 from qconv.arithmetic.types import BYTE_TYPES, INT16, INT32, Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from qconv.frontend.builder import Builder
+from qconv.frontend.evidence import features_of
 from qconv.frontend.node import NodeView, Registry
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.map import Map
@@ -113,6 +114,12 @@ class TfliteNode(NodeView):
             raise InvalidValueError(f"padding: expected 'same' or 'valid', got {padding!r}")
         return window.padded_same(image) if padding == "same" else window
 
+    def features(self) -> list[str]:
+        """Options that are 0 do not count, because a table always holds all of them."""
+        operands = [self.data, *(self.tensor(name) for name in self.origin.inputs if name)]
+        options = {name: value for name, value in self.origin.attributes.items() if value}
+        return list(features_of([x.dtype for x in operands], self.data.shape, options))
+
     def constant(self, values: Any, dtype: DType) -> Tensor:
         return self.builder.constant(np.asarray(values, dtype))
 
@@ -140,6 +147,9 @@ class TfliteNode(NodeView):
             raise InvalidTypeError(f"{declared.name!r} is declared as {declared.dtype}, but comes out as {dtype}")
         if not self._agrees(declared, shape):
             raise InvalidValueError(f"{declared.name!r} is declared with shape {declared.shape}, but comes out {shape}")
+        if shape != tuple(1 if size is None else size for size in declared.shape or ()):
+            # LiteRT works out each shape anew, while TFLite Micro trusts the stored one.
+            self.builder.note_feature("model", "resized")
         return declared
 
     def finish_plain(self, op: Op, *inputs: Tensor) -> None:
@@ -150,7 +160,8 @@ class TfliteNode(NodeView):
             self.finish(clamp_of(self.activation), self.inner(op, *inputs))
 
     def _agrees(self, declared: SourceTensor, shape: tuple[int, ...]) -> bool:
-        if declared.shape is None:
+        inputs = (self.tensor(name) for name in self.source.inputs if self.source.tensors[name].first_is_open)
+        if declared.shape is None or any(x.shape[0] != 1 for x in inputs):
             return True
         # The 1 on an output's first axis may be the placeholder of an open size.
         first = int(declared.shape[:1] == (1,) and declared.name in self.source.outputs)

@@ -36,8 +36,7 @@ def _can_sink(survey: Survey, node: Annotated, dequantizers: list[Annotated]) ->
 
 def _sunk(survey: Survey, node: Annotated, dequantizers: list[Annotated]) -> list[Annotated]:
     above, real = dequantizers[0], movers.moved_outputs(node)
-    grouped = above.grouped and (movers.runtime_crosses(survey, node) or _joins_window(survey, node))
-    below = replace(above, written=node.written, grouped=grouped)
+    below = replace(above, written=node.written, retired=node.retired)
     if node.kind == "Transpose" and not above.encoding:
         below = _transposed(below, node)
     codes = tuple(name and hidden_name(f"codes of {name}") for name in real)
@@ -49,21 +48,9 @@ def _sunk(survey: Survey, node: Annotated, dequantizers: list[Annotated]) -> lis
 
 
 def _transposed(dequantizer: Annotated, transpose: Annotated) -> Annotated:
-    """Scales for each channel follow their axis. The runtime's do so only across an order that the file spells out."""
+    """Scales for each channel follow their axis."""
     axis, perm = dequantizer.attributes.get("axis", 1), transpose.attributes.get("perm")
     order = perm.reshape(-1).tolist() if isinstance(perm, np.ndarray) else []
     if isinstance(axis, int):
         axis = order.index(axis % len(order)) if order and axis % len(order) in order else -1 - axis
-    grouped = dequantizer.grouped and perm is not None
-    return replace(dequantizer, attributes=dequantizer.attributes | {"axis": axis}, grouped=grouped)
-
-
-def _joins_window(survey: Survey, node: Annotated) -> bool:
-    """The runtime merges zeros around an image into the convolution or pool that follows."""
-    if not movers.fills(node):
-        return False
-    kinds = [reader and reader.kind for reader in survey.readers(node.outputs[0])]
-    pads = survey.integers(node, 1, "pads") or []
-    axes = 2 * (survey.integers(node, 3, "axes") or list(range(len(pads) // 2)))
-    spatial = not any(pad < 0 or (pad and axis in (0, 1)) for axis, pad in zip(axes, pads, strict=False))
-    return spatial and kinds in (["Conv"], ["AveragePool"], ["MaxPool"])
+    return replace(dequantizer, attributes=dequantizer.attributes | {"axis": axis})

@@ -1,6 +1,5 @@
 """What the passes write on nodes, and what they look up in a graph."""
 
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
@@ -14,6 +13,9 @@ MICROSOFT = "com.microsoft."
 QUANTIZE = ("QuantizeLinear", MICROSOFT + "QuantizeLinear")
 DEQUANTIZE = ("DequantizeLinear", MICROSOFT + "DequantizeLinear")
 
+# The operators that only the optimizer writes. A file cannot hold them.
+OTHER_SIGN, IN_BLOCKS, TRANSPOSED_CONV = "OtherSign", "QuantizedInBlocks", "QLinearConvTranspose"
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Annotated(SourceNode):
@@ -21,10 +23,12 @@ class Annotated(SourceNode):
     """The node of the file that reports and errors name for this one."""
     encoding: Encoding | None = None
     """Of the codes that it quantizes to, dequantizes or moves, if they are known to have one positive scale."""
-    grouped: bool = True
-    """On a dequantization, whether the runtime's optimizer has one in this place, too."""
     fused_with: "Annotated | None" = None
-    """The quantization that alone reads its result. Lowering fuses the two if the runtime has such a kernel."""
+    """The quantization of its result, if lowering can join the two without changing a value."""
+    drafted_as: str = ""
+    """The name under which the optimizer knows its output."""
+    retired: bool | None = None
+    """For a node that the optimizer took out but that is still checked, whether it is traced too."""
 
     @classmethod
     def of(cls, node: SourceNode) -> Self:
@@ -62,18 +66,10 @@ class Survey:
     def __init__(self, source: SourceGraph) -> None:
         self.source, self.nodes = source, nodes_of(source)
         self.writers = {name: node for node in self.nodes for name in node.outputs if name}
-        shapes = [source.tensors[name].shape for name in source.inputs]
-        static = all(shape is not None and all(isinstance(size, int) for size in shape) for shape in shapes)
-        self._readers = defaultdict[str, dict[object, Annotated | None]](dict)
-        for name in source.outputs:
-            self._readers[name][None] = None
-        for node in self.nodes:
-            for name in () if static and node.kind == "Shape" else node.inputs:
-                self._readers[name][node.inputs if node.kind == "QuantizeLinear" else node] = node
+        self._read = {*source.outputs, *(name for node in self.nodes for name in node.inputs)}
 
-    def readers(self, name: str) -> list[Annotated | None]:
-        """As they are once the runtime has merged equal quantizations and folded known shapes. None is the user."""
-        return list(self._readers.get(name, {}).values())
+    def is_read(self, name: str) -> bool:
+        return bool(name) and name in self._read
 
     def stored(self, name: str) -> Array | None:
         return self.source.tensors[name].data if name in self.source.tensors else None

@@ -6,9 +6,8 @@ from qconv.frontend.onnx.encoding import Encoding
 from qconv.frontend.onnx.passes.graph import MICROSOFT, Annotated, Survey, has_attribute
 
 MAX_POOLS = ("MaxPool", "GlobalMaxPool", MICROSOFT + "NhwcMaxPool")
-_CROSSED_BY_RUNTIME = {"Identity", "Dropout", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice"}
 _MOVERS = {
-    *_CROSSED_BY_RUNTIME,
+    *("Identity", "Dropout", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice"),
     *MAX_POOLS,
     *("Flatten", "Split", "Concat", "Pad", "Expand", "Tile", "DepthToSpace", "SpaceToDepth", "Resize"),
     *("Gather", "GatherElements", "GatherND", "TopK", "ReduceMax", "ReduceMin"),
@@ -27,11 +26,6 @@ def moved_inputs(survey: Survey, node: Annotated) -> tuple[str, ...]:
 def moved_outputs(node: Annotated) -> tuple[str, ...]:
     """The first outputs, which hold the moved values."""
     return node.outputs if node.kind == "Split" else node.outputs[:1]
-
-
-def runtime_crosses(survey: Survey, node: Annotated) -> bool:
-    """Whether the runtime's optimizer, too, moves a quantization or a dequantization across the node."""
-    return node.kind in _CROSSED_BY_RUNTIME or (node.kind == "MaxPool" and survey.source.opset >= 12)
 
 
 def fills(node: Annotated) -> bool:

@@ -7,9 +7,7 @@ import numpy as np
 
 from qconv.arithmetic.types import FLOAT32, INT32, UINT8, DType
 from qconv.frontend.onnx.encoding import Encoding
-from qconv.frontend.onnx.fused import split_activations
 from qconv.frontend.onnx.node import REGISTRY
-from qconv.frontend.onnx.passes.cleanup import drop_identities, merge_double_pairs
 from qconv.frontend.onnx.passes.dequantization import sink_dequantizations
 from qconv.frontend.onnx.passes.graph import DEQUANTIZE, QUANTIZE, Annotated, Survey
 from qconv.frontend.onnx.passes.quantization import hoist_quantizations
@@ -19,14 +17,12 @@ from qconv.graph.tensor import Quantization
 _WITH_PARAMETERS = (*QUANTIZE, *DEQUANTIZE, "Clip", "Pad")
 
 
-def simplified(source: SourceGraph, optimizes: bool) -> SourceGraph:
-    if optimizes:
-        source = merge_double_pairs(drop_identities(source))
-    return split_activations(replace(source, nodes=tuple(map(Annotated.of, source.nodes))))
+def as_written(source: SourceGraph) -> SourceGraph:
+    return replace(source, nodes=tuple(map(Annotated.of, source.nodes)))
 
 
 def parameter_nodes(survey: Survey, known: set[str]) -> list[Annotated]:
-    """The nodes that compute scales, bounds and pads from `known` tensors. `with_groups` needs them folded."""
+    """The nodes that compute scales, bounds and pads from `known` tensors. `on_integers` needs them folded."""
     known, wanted = {"", *known}, set[str]()
     for node in survey.nodes:
         if known.issuperset(node.inputs):
@@ -37,13 +33,13 @@ def parameter_nodes(survey: Survey, known: set[str]) -> list[Annotated]:
     return [node for node in survey.nodes if not wanted.isdisjoint(node.outputs)]
 
 
-def with_groups(source: SourceGraph, optimizes: bool) -> SourceGraph:
+def on_integers(source: SourceGraph) -> SourceGraph:
     survey = Survey(source)
     # Dequantizations, and nodes that nothing read in the file, stay so that lowering checks them.
-    checked = (node for node in survey.nodes if node.kind in DEQUANTIZE or not any(map(survey.readers, node.outputs)))
+    checked = (node for node in survey.nodes if node.kind in DEQUANTIZE or not any(map(survey.is_read, node.outputs)))
     roots = [*source.outputs, *(name for node in checked for name in node.outputs)]
     source = replace(source, nodes=tuple(_with_encoding(survey, node) for node in survey.nodes))
-    source = hoist_quantizations(sink_dequantizations(source), fuses=optimizes)
+    source = hoist_quantizations(sink_dequantizations(source))
     used = _ancestors(source.nodes, roots)
     return replace(source, nodes=tuple(node for node in source.nodes if not used.isdisjoint(node.outputs)))
 
@@ -62,7 +58,8 @@ def _with_encoding(survey: Survey, node: Annotated) -> Annotated:
     scale, zero_point = survey.stored(node.input(1)), survey.stored(node.input(2)) if node.input(2) else np.zeros(1)
     if scale is None or zero_point is None or scale.dtype != FLOAT32 or not scale.size == zero_point.size == 1:
         return node
-    real = node.kind in QUANTIZE or _output_type(node, FLOAT32) == FLOAT32
+    stated = node.attributes.get("precision" if node.kind in QUANTIZE else "output_dtype")
+    real = not isinstance(stated, np.dtype) or stated == FLOAT32
     dtype = _code_type(survey, node)
     if not (real and dtype.kind in "iu" and 0 < scale.item() < np.inf):
         return node

@@ -1,4 +1,4 @@
-"""Moves each quantization up, past movements and clamps, and marks the operator that it reaches as its group."""
+"""Moves each quantization up, past movements and clamps."""
 
 import math
 from dataclasses import replace
@@ -7,71 +7,63 @@ from qconv.arithmetic.types import type_range
 from qconv.frontend.onnx import activations, binary
 from qconv.frontend.onnx.encoding import Encoding
 from qconv.frontend.onnx.passes import movers
-from qconv.frontend.onnx.passes.graph import DEQUANTIZE, MICROSOFT, QUANTIZE, Annotated, Survey, hidden_name
+from qconv.frontend.onnx.passes.graph import DEQUANTIZE, QUANTIZE, Annotated, Survey, hidden_name
 from qconv.graph.source import SourceGraph
 
-_FUSED_BY_RUNTIME = {
-    *("Conv", "ConvTranspose", "MatMul", "Gemm", MICROSOFT + "FusedConv", MICROSOFT + "FusedGemm"),
-    *("Add", "Mul", "Softmax", "AveragePool", "GlobalAveragePool"),
-}
 _ELEMENTWISE = activations.ELEMENTWISE | binary.ELEMENTWISE
 _FARTHEST = 50
 
 
-def hoist_quantizations(source: SourceGraph, fuses: bool) -> SourceGraph:
+def hoist_quantizations(source: SourceGraph) -> SourceGraph:
     """The nodes on codes take the quantization's place. The float ones stay, for whatever else reads them."""
-    hoisting = _Hoisting(Survey(source), fuses)
+    hoisting = _Hoisting(Survey(source))
     for node in hoisting.survey.nodes:
         if node.kind in QUANTIZE and node.encoding and node.encoding.is_activation and len(node.outputs) == 1:
-            hoisting.quantize(node.inputs[0], node.outputs[0], node, grouped=True, distance=0)
+            hoisting.quantize(node.inputs[0], node.outputs[0], node, distance=0)
         else:
             hoisting.nodes.append(node)
-    return replace(source, nodes=tuple(hoisting.groups.get(node, node) for node in hoisting.nodes))
+    return replace(source, nodes=tuple(hoisting.nodes))
 
 
 class _Hoisting:
-    def __init__(self, survey: Survey, fuses: bool) -> None:
-        self.survey, self.nodes, self.groups = survey, list[Annotated](), dict[Annotated, Annotated]()
-        self._fuses, self._tabulated, self._codes = fuses, _functions_of_bytes(survey), dict[object, str]()
+    def __init__(self, survey: Survey) -> None:
+        self.survey, self.nodes = survey, list[Annotated]()
+        self._tabulated, self._codes = _functions_of_bytes(survey), dict[object, str]()
 
-    def quantize(self, x: str, output: str, quantizer: Annotated, grouped: bool, distance: int) -> None:
-        """Add nodes that write `x`, quantized, to `output`. While `grouped`, the runtime's optimizer follows."""
+    def quantize(self, x: str, output: str, quantizer: Annotated, distance: int) -> None:
+        """Add nodes that write `x`, quantized, to `output`."""
         survey, encoding = self.survey, quantizer.encoding
         assert encoding
-        grouped = grouped and len(survey.readers(x)) <= 1
         if (writer := survey.writers.get(x)) is None or distance >= _FARTHEST:
             node = quantizer.reading(x)
         elif bounds := self._clamp(writer, encoding):
-            if bounds == type_range(encoding.dtype):  # one that changes nothing does not break a group
-                return self.quantize(writer.inputs[0], output, quantizer, grouped, distance + 1)
-            codes, attributes = self._codes_of(writer.inputs[0], quantizer, False, distance), {}
+            if bounds == type_range(encoding.dtype):
+                return self.quantize(writer.inputs[0], output, quantizer, distance + 1)
+            codes, attributes = self._codes_of(writer.inputs[0], quantizer, distance), {}
             attributes["min"], attributes["max"] = map(float, bounds)
             node = replace(writer, kind="Clip", inputs=(codes,), attributes=attributes, encoding=encoding)
         elif (inputs := movers.moved_inputs(survey, writer)) and x in movers.moved_outputs(writer):
-            grouped = grouped and movers.runtime_crosses(survey, writer)
-            parts = [self._codes_of(name, quantizer, grouped, distance) for name in inputs]
+            parts = [self._codes_of(name, quantizer, distance) for name in inputs]
             node = movers.on_codes(
                 survey, self._as_gather(writer) if writer.kind == "TopK" else writer, parts, encoding
             )
             return self.nodes.append(replace(node, outputs=tuple(output * (name == x) for name in node.outputs)))
         elif writer.kind == "ReduceMean" and self._is_dequantized_bytes(writer.inputs[0]):
-            # It stays in float in the runtime, and needs no floats in between for that.
+            # The mean is taken in float, but needs no floats in memory.
             mean = hidden_name(f"mean {len(self.nodes)}")
             self.nodes.append(replace(writer, outputs=(mean,), fused_with=quantizer))
             node = quantizer.reading(mean)
         else:
-            if self._fuses and grouped and writer.kind in _FUSED_BY_RUNTIME and not writer.input(3):
-                self.groups[writer] = replace(writer, fused_with=quantizer)
             node = quantizer.reading(x)
         return self.nodes.append(replace(node, outputs=(output,)))
 
-    def _codes_of(self, x: str, quantizer: Annotated, grouped: bool, distance: int) -> str:
+    def _codes_of(self, x: str, quantizer: Annotated, distance: int) -> str:
         """The name of `x` quantized. Every reader that wants the same codes shares them."""
         encoding = quantizer.encoding
         assert encoding
-        if (key := (x, encoding.scale, encoding.zero_point, encoding.dtype, grouped)) not in self._codes:
+        if (key := (x, encoding.scale, encoding.zero_point, encoding.dtype)) not in self._codes:
             self._codes[key] = hidden_name(f"codes {len(self._codes)}")
-            self.quantize(x, self._codes[key], quantizer, grouped, distance + 1)
+            self.quantize(x, self._codes[key], quantizer, distance + 1)
         return self._codes[key]
 
     def _as_gather(self, top: Annotated) -> Annotated:
@@ -88,16 +80,8 @@ class _Hoisting:
         low, high = (0, math.inf) if node.kind == "Relu" else (low, high)
         if low is None or high is None or not low <= high:
             return None
-        bounds = tuple(encoding.codes([low, high]).tolist())
-        # A function of one byte takes the clamp into its table, unless the clamp hides a group.
-        if x in self._tabulated and not (bounds == type_range(encoding.dtype) and self._may_be_group(x)):
-            return None
-        return bounds
-
-    def _may_be_group(self, name: str) -> bool:
-        writer = self.survey.writers[name]
-        on_bytes = writer.kind in _FUSED_BY_RUNTIME and all(map(self._is_dequantized_bytes, writer.inputs))
-        return on_bytes or writer.kind in ("Relu", "Clip")
+        # A function of one byte takes the clamp into its table.
+        return None if x in self._tabulated else tuple(encoding.codes([low, high]).tolist())
 
     def _is_dequantized_bytes(self, name: str) -> bool:
         return bool(name) and name in self._tabulated and self.survey.writers[name].kind in DEQUANTIZE
