@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from qconv.forking import PREPARING as _PREPARING
 from qconv.version import __version__
 
 if TYPE_CHECKING:
@@ -71,7 +72,8 @@ __all__ = [
 def __getattr__(name: str) -> object:
     for module, names in _MODULES.items():
         if name in names:
-            value = globals()[name] = getattr(import_module(f"qconv.{module}"), name)
+            with _PREPARING:
+                value = globals()[name] = getattr(import_module(f"qconv.{module}"), name)
             return value
     raise AttributeError(f"module 'qconv' has no attribute {name!r}")
 

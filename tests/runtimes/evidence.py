@@ -19,9 +19,15 @@ WITNESSES = Path(__file__).with_name("witnesses.json")
 
 def _seeds(runtime, name):
     if runtime.startswith("onnx"):
-        is_wide = any(word in name for word in ("Conv", "Pool", "Resize", "Quantize", "Cast", "Gemm", "Integer"))
+        is_wide = any(
+            word in name for word in ("Conv", "Pool", "Resize", "Quantize", "Cast", "Gemm", "Integer", "Shape")
+        )
         return range(250 if name.startswith("chain") else 115 if is_wide else 46)
-    return range(20) if name.startswith("chain") else range(ANY_RANK, ANY_RANK + (10 if "int8" in name else 5))
+    return (
+        range(20)
+        if name.startswith("chain")
+        else range(ANY_RANK, ANY_RANK + (30 if "STRIDED" in name else 10 if " int8" in name else 5))
+    )
 
 
 def search(runtime):

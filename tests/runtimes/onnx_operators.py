@@ -39,7 +39,10 @@ def single_node(kind, seed):
         shape[0] = 0
     outputs = recipe.apply(g, kind, g.fed(g.values(recipe.types[seed % len(recipe.types)], shape)))
     g.name_of(np.int8(0))  # qconv refuses a model with no quantized tensor
-    return g.build(*([outputs] if isinstance(outputs, str) else outputs)), g.feeds
+    model = g.build(*([outputs] if isinstance(outputs, str) else outputs))
+    for index, size in enumerate(model.graph.input[0].type.tensor_type.shape.dim if seed % 3 == 1 else ()):
+        size.dim_param = f"size{index}"
+    return model, g.feeds
 
 
 _FLOAT_ATTRIBUTES = {

@@ -353,7 +353,7 @@ def _resize(case):
     case.moves(case.noise((2, *image, channels)), [size], (2, *size, channels), **mode)
 
 
-@_makes("CONCATENATION PACK")
+@_makes("CONCATENATION PACK", (*ANY, "int32"))
 def _join(case):
     shape = case.shape((2, 30, 5))
     axis, grid, parts = (
@@ -361,6 +361,8 @@ def _join(case):
         case.grid(),
         [case.noise(shape) for _ in range(case.size(1, 6))],
     )
+    if case.kind == "PACK" and case.seed >= ANY_RANK and case.seed % 4 == 2:
+        axis, parts = 0, [case.noise(()) for _ in parts]
     rescales = case.dtype == np.uint8 and case.kind == "CONCATENATION"
     inputs = [case.feed(x, case.pick(grid, case.grid()) if rescales else grid) for x in parts]
     if case.kind == "PACK":
@@ -385,7 +387,8 @@ def _split(case):
     case.model.operator(case.kind, inputs, outputs, **options)
 
 
-@_makes("RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE TILE SLICE GATHER GATHER_ND DEPTH_TO_SPACE SPACE_TO_DEPTH")
+@_makes("RESHAPE SQUEEZE EXPAND_DIMS SLICE", (*ANY, "int32"))
+@_makes("TRANSPOSE TILE GATHER GATHER_ND DEPTH_TO_SPACE SPACE_TO_DEPTH")
 @_makes("BROADCAST_TO REVERSE_V2")
 def _rearrange(case):
     if "DEPTH" not in case.kind and (shape := case.shape(None)):
@@ -438,7 +441,7 @@ def _shuffle_batch(case):
     case.moves(case.noise(x), parameters, y)
 
 
-@_makes("STRIDED_SLICE")
+@_makes("STRIDED_SLICE", (*ANY, "int32"))
 def _strided_slice(case):
     if (shape := case.shape(None)) and case.seed % 3:
         steps = [case.pick(1, 1, 2, -1) for _ in shape]

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from qconv.analysis.gaps import differs
 from qconv.analysis.layers import Compute, Layer, Values, layers_of, work
 from qconv.analysis.mistakes import mistakes, other_rules, rearrangements
 from qconv.arithmetic.types import Array
+from qconv.forking import cached_property
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.conv import Conv

@@ -91,7 +91,7 @@ def diff(
     """
     model = as_model(model)
     session, feeds = session_of(model), one_sample(model, x)
-    runs = SharedRuns(by_name(session, feeds))
+    runs = SharedRuns(by_name(session, feeds), session.limits)
     if observed is None:
         if tensor is not None:
             raise InvalidValueError("tensor: it says what a dump holds, so expected observed tensors too")
@@ -99,13 +99,15 @@ def diff(
         (first, second), (graph, other) = labels_of(pair), (under(session, each).graph(feeds) for each in pair)
         ours = runs.trace(graph)
         compared = _between_profiles(graph, other, ours, runs.trace(other))
-        return _assembled((first, second), graph, ours, compared, Dump(), remarks_of([graph, other]))
+        remarks = [*graph.caveats(first, graph.outputs), *other.caveats(second, other.outputs)]
+        return _assembled((first, second), graph, ours, compared, Dump(), remarks + remarks_of([graph, other]))
     if len(chosen := profiles_of(match) or [model.profile]) != 1:
         raise InvalidValueError(f"match: expected one profile to compare the observed tensors with, got {len(chosen)}")
     graph = under(session, chosen[0]).graph(feeds)
-    dump, ours = read_dump(observed, graph, tensor), runs.trace(graph)
+    dump, ours = read_dump(observed, graph, tensor, limits=session.limits), runs.trace(graph)
     compared = _against_dump(graph, ours, dump, Diagnoser(dump, lambda: named_graphs(session, feeds)[0]))
-    return _assembled((chosen[0].name, OBSERVED), graph, ours, compared, dump, [*dump.remarks, *graph.remarks])
+    remarks = [*graph.caveats(chosen[0].name, dump.tensors), *dump.remarks, *graph.remarks]
+    return _assembled((chosen[0].name, OBSERVED), graph, ours, compared, dump, remarks)
 
 
 def _rerun(layer: Layer, known: Values, ours: Values) -> Array:
@@ -198,10 +200,6 @@ def _assembled(
     final = [layer for layer in layers if layer.tensor in graph.outputs]
     outputs = sum((layer.total for layer in final), Gap()) if final else None
     values = sum(layer.own_mask.size for layer in final)
-    if inexact := next((node for node in graph.nodes if node.fidelity == "inexact"), None):
-        remarks.append(
-            f"{inexact.kind} node {inexact.name!r} works in floats, which a real runtime may round otherwise"
-        )
     return Diff(sides, first, outputs, values, tuple(layers), example, tuple(remarks))
 
 

@@ -34,7 +34,7 @@ def explain(model: AnyModel, x: AnyInput, at: str, *, match: Match = None) -> Ex
     session, feeds, profiles = session_of(model), one_sample(model, x), profiles_of(match) or [model.profile]
     graphs = [under(session, each).graph(feeds) for each in profiles]
     name, index = _element(graphs[0], at)
-    runs, workings = SharedRuns(by_name(session, feeds)), []
+    runs, workings = SharedRuns(by_name(session, feeds), session.limits), []
     for label, graph in zip(labels_of(profiles), graphs, strict=True):
         if (layer := layers_of(graph, set(graph.traced)).get(name)) is None:
             raise InvalidValueError(f"at: expected a tensor that a layer computes under {label}, got {name!r}")

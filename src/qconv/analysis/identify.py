@@ -20,6 +20,11 @@ from qconv.api.model import session_of
 from qconv.io.dumps import Observed, read_dump
 from qconv.io.inputs import AnyInput, by_name
 
+_CLIPPING = (
+    "ONNX Runtime gives the bytes of onnxruntime-avx2 on a CPU without VNNI. There the session option "
+    "session.x64quantprecision=1 stops the clipping that tells it from onnxruntime-default."
+)
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -62,7 +67,7 @@ def identify(
     else:
         graphs, refusals = named_graphs(session, feeds)
         chosen = dict(zip(graphs, profiles_of(graphs), strict=True))
-    dump = read_dump(observed, session.graph(feeds), tensor, feeds.samples)
+    dump = read_dump(observed, session.graph(feeds), tensor, feeds.samples, session.limits)
     for name, given_input in by_name(session, feeds).items():
         if name in dump.tensors and Gap.between(given_input, dump.against(name, given_input)).count:
             dump.remarks.append(f"the device's input {name!r} differs from the one given: check its preprocessing")
@@ -75,7 +80,7 @@ def identify(
     gaps = {name: dict.fromkeys(dump.tensors, Gap()) for name in graphs}
     for index in range(feeds.samples or 1):
         sample, seen = feeds.sample(index), dump.sample(index) if feeds.samples else dump
-        runs = SharedRuns(by_name(session, sample))
+        runs = SharedRuns(by_name(session, sample), session.limits)
         for name, graph in graphs.items():
             # An input that sets weights or shapes is folded into the graph, so each sample may need its own.
             folds = index and len(graph.inputs) < len(sample.arrays)
@@ -94,7 +99,12 @@ def identify(
     ]
     candidates.sort(key=lambda each: (each.gap.count, each.gap.largest))
     matching = {each.profile: graphs[each.profile] for each in candidates if not each.gap.count}
-    relevant = matching.values() or [graphs[each.profile] for each in candidates if not each.borrowed]
+    relevant = [*matching.values(), *(graphs[each.profile] for each in candidates if not each.borrowed)]
+    # One verified match is enough to go on.
+    doubts = [graphs[name].caveats(name, dump.tensors) for name in matching or [c.profile for c in candidates[:1]]]
+    caveats = doubts[0] if doubts and all(doubts) else []
+    by_profile = {each.profile: not each.gap.count for each in candidates}
+    clips = {by_profile.get("onnxruntime-avx2"), by_profile.get("onnxruntime-default")} == {True, False}
     return Identification(
         matches=tuple(matching),
         candidates=tuple(candidates),
@@ -102,5 +112,5 @@ def identify(
         values=sum(each.size for each in dump.tensors.values()),
         identical=tuple(group for group in identical_groups(matching) if len(group) > 1),
         probe=find_probe(matching, by_name(session, feeds.sample(0)), list(dump.tensors)),
-        remarks=(*dump.remarks, *remarks_of(relevant), *refusals),
+        remarks=(*caveats, *dump.remarks, *remarks_of(relevant), *[_CLIPPING] * clips, *refusals),
     )

@@ -62,7 +62,7 @@ def inspect_model(model: Model, x: Inputs | None = None) -> Inspection:
     graph, summary = session.graph(feeds), session.executable(feeds, session.engine).summary()
     steps = {name: step for step in summary.steps for name in step.nodes}
     traced, layers = graph.traced, []
-    for index, node in zip(positions(graph), graph.nodes, strict=True):
+    for index, node in zip(graph.positions(), graph.nodes, strict=True):
         op, output, step = node.op, graph.tensors[node.output], steps.get(node.output)
         rescale: Requantizer | None = op.settings.get("requantizer")
         reals = rescale.real_multipliers if rescale else None
@@ -95,14 +95,6 @@ def inspect_model(model: Model, x: Inputs | None = None) -> Inspection:
         remarks=assumptions + graph.remarks,
         layers=tuple(layers),
     )
-
-
-def positions(graph: Graph) -> list[int]:
-    """For each node, the `#N` of its output or, if the file has no name for that, of the first tensor it leads to."""
-    found = {name: position for position, name in enumerate(graph.traced)}
-    for node in reversed(graph.nodes):
-        found |= {name: found[node.output] for name in node.inputs if graph.tensors[name].internal}
-    return [found[node.output] for node in graph.nodes]
 
 
 def _hazards(graph: Graph, node: Node) -> tuple[Hazard, ...]:

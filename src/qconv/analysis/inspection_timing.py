@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from qconv.analysis.inspection import positions
 from qconv.analysis.peers import PEERS
 from qconv.analysis.race import BURST_SECONDS, FEWEST_CALLS, Race, is_level, race
 from qconv.analysis.stand_in import sample_or_noise
@@ -82,7 +81,7 @@ def time_model(model: Model, x: Inputs | None, runs: int | None, peers_open: Pat
     timed = race(contenders, _rounds(ours, runs), settle=threads > 1 and len(contenders) > 1)
     whole = timed.calls("qconv")
     summary = executable.summary()
-    nodes = {node.output: (index, node) for index, node in zip(positions(graph), graph.nodes, strict=True)}
+    nodes = {node.output: (index, node) for index, node in zip(graph.positions(), graph.nodes, strict=True)}
     steps = []
     step_seconds = executable.time_steps([named[name] for name in graph.inputs], min(len(whole), _MOST_STEP_RUNS))
     for step, seconds in zip(summary.steps, step_seconds, strict=True):

@@ -9,11 +9,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from qconv.arithmetic.types import Array
+from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.base import Op, Result
 from qconv.graph.ops.conv import Conv
 from qconv.graph.tensor import Tensor
 from qconv.reference import run_op
+from qconv.reference.memory import peak_bytes, working_bytes
 
 Compute: TypeAlias = Callable[..., Array]
 Values: TypeAlias = Mapping[str, Array]
@@ -141,17 +143,22 @@ def _op_fingerprint(node: Node) -> Hashable:
 class SharedRuns:
     """Runs one input under several profiles, computing each node once for all that agree up to it."""
 
-    def __init__(self, inputs: Values) -> None:
-        self._inputs = inputs
+    def __init__(self, inputs: Values, limits: Limits | None = None) -> None:
+        self._inputs, self._limits, self._held = inputs, limits or Limits(), 0
         self._results: dict[Hashable, tuple[Hashable, Array]] = {}
 
     def trace(self, graph: Graph) -> dict[str, Array]:
+        self._limits.check("arena_bytes", peak_bytes(graph, graph.traced), "bytes of working memory")
         given = {name: tensor.data for name, tensor in graph.tensors.items() if tensor.data is not None}
         given |= {name: self._inputs[name] for name in graph.inputs}
         values = {name: (fingerprint(x), x) for name, x in given.items()}
         for node in graph.nodes:
             key = (_op_fingerprint(node), *(values[name][0] for name in node.inputs))
             if key not in self._results:
+                inputs, output = [graph.tensors[name] for name in node.inputs], graph.tensors[node.output]
+                self._held += output.nbytes
+                needed = self._held + working_bytes(node.op, inputs, output.shape)
+                self._limits.check("arena_bytes", needed, "bytes of working memory")
                 result = run_op(node.op, *(values[name][1] for name in node.inputs))
                 self._results[key] = fingerprint(result), result
             values[node.output] = self._results[key]

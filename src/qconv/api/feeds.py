@@ -11,6 +11,7 @@ from qconv.api.options import Engine
 from qconv.arithmetic.rounding import Rounding
 from qconv.arithmetic.types import FLOAT32, Array, DType, type_range
 from qconv.errors import InvalidTypeError, InvalidValueError
+from qconv.forking import PREPARING
 from qconv.graph.source import SourceGraph, SourceTensor
 from qconv.graph.tensor import Shape
 from qconv.runtime.executable import Executable
@@ -122,9 +123,10 @@ def _cast(x: Array, dtype: DType) -> Array:
 
 
 def _quantizer(tensor: SourceTensor, rounding: Rounding, engine: Engine) -> Callable[[Array], Array]:
-    from qconv.graph.ops.map import Map  # here, because a warm start needs none of these
-    from qconv.graph.quantized import quantize
-    from qconv.reference import run_op
+    with PREPARING:
+        from qconv.graph.ops.map import Map  # here, because a warm start needs none of these
+        from qconv.graph.quantized import quantize
+        from qconv.reference import run_op
 
     op = Map(quantize, quantization=tensor.quantization, dtype=tensor.dtype, rounding=rounding)
     if engine == "reference":
@@ -132,9 +134,10 @@ def _quantizer(tensor: SourceTensor, rounding: Rounding, engine: Engine) -> Call
 
     @cache
     def compiled(shape: Shape) -> Executable:
-        from qconv.api.single_node import prepare_node, single_node_graph
+        with PREPARING:
+            from qconv.api.single_node import prepare_node, single_node_graph
 
-        return prepare_node(single_node_graph(op, shape, FLOAT32), engine, threads=1)
+            return prepare_node(single_node_graph(op, shape, FLOAT32), engine, threads=1)
 
     return lambda x: compiled(x.shape).run((x if x.dtype == FLOAT32 else _cast(x, FLOAT32),))[0]
 

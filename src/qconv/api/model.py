@@ -12,6 +12,7 @@ from qconv.api.stored_model import flattened, unflattened
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import Array, DType
 from qconv.errors import FileError, InvalidTypeError, QConvError
+from qconv.forking import PREPARING
 from qconv.formats import ModelFile, take_snapshot
 from qconv.graph.limits import Limits
 from qconv.graph.source import SourceTensor
@@ -96,8 +97,9 @@ def load(
     thread_count(threads)
     try:
         snapshot = take_snapshot(path, limits)
-        session = Session(snapshot, chosen or profile(_DEFAULT_PROFILES[snapshot.format]), threads, engine, limits)
-        session.check()
+        with PREPARING:
+            session = Session(snapshot, chosen or profile(_DEFAULT_PROFILES[snapshot.format]), threads, engine, limits)
+            session.check()
     except QConvError as error:
         if isinstance(path, str | os.PathLike) and not isinstance(error, FileError):
             raise type(error)(f"{os.fspath(path)!r}: {error}") from None

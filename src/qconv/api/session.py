@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -17,6 +17,7 @@ from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import Array
 from qconv.cache import MODELS
 from qconv.errors import InvalidValueError, QConvError
+from qconv.forking import PREPARING, cached_property
 from qconv.formats.snapshot import Snapshot
 from qconv.graph.limits import Limits
 from qconv.graph.source import SourceGraph
@@ -132,10 +133,11 @@ class Session:
         if stacked not in self._mixed:
             key = self._cacheable and ("mixes rows", self._cacheable.digest(), shapes, sorted(stacked))
             if not (record := key and MODELS.get_record(key)):
-                from qconv.api.open_axis import mixes_rows
+                with PREPARING:
+                    from qconv.api.open_axis import mixes_rows
 
-                sizes = dict(zip(self.input_names, shapes, strict=True))
-                record = {"mixes": mixes_rows(self.source, sizes, stacked, self.limits)}
+                    sizes = dict(zip(self.input_names, shapes, strict=True))
+                    record = {"mixes": mixes_rows(self.source, sizes, stacked, self.limits)}
                 if key:
                     MODELS.put_record(key, record)
             self._mixed[stacked] = record["mixes"]
@@ -144,6 +146,9 @@ class Session:
     def graph(self, feeds: Feeds) -> "Graph":
         """The graph that runs one sample of `feeds`."""
         return self._ready_for(feeds).variant.graph()
+
+    def variant(self, feeds: Feeds) -> Variant:
+        return self._ready_for(feeds).variant
 
     def executable(self, feeds: Feeds, engine: Engine, traced: bool = False) -> Executable:
         return self._executable(self._ready_for(feeds), engine, traced, by_sample=False)
@@ -160,9 +165,11 @@ class Session:
         if feeds.samples is None:
             return dict(zip(names, executable.run(arrays), strict=True))
         copied = (port for port in executable.inputs if not given[port.name].flags.c_contiguous)
+        total = 0
         for name, shape, dtype in (*copied, *executable.outputs):
-            nbytes = feeds.samples * math.prod(shape) * dtype.itemsize
+            total += (nbytes := feeds.samples * math.prod(shape) * dtype.itemsize)
             self.limits.check("tensor_bytes", nbytes, f"bytes of {feeds.samples} of {name!r}")
+        self.limits.check("arena_bytes", total, f"bytes of the results of {feeds.samples} samples")
         if self._shaping_inputs and not by_sample:
             singles = [self.run(feeds.sample(index), engine, traced).values() for index in range(feeds.samples)]
             results = [np.stack(values) for values in zip(*singles, strict=True)]
@@ -187,7 +194,11 @@ class Session:
 
     def _executable(self, ready: _Ready, engine: Engine, traced: bool, by_sample: bool) -> Executable:
         variant, executables = ready
-        if (key := (engine, traced, by_sample)) not in executables:
+        if (key := (engine, traced, by_sample)) in executables:
+            return executables[key]
+        with PREPARING:
+            if key in executables:  # another thread was quicker
+                return executables[key]
             sample_digest = variant.sample_digest if by_sample or not variant.is_batch else None
             if (executable := self._shared.get((sample_digest, engine, traced))) is None:
                 identity = variant.digest and (sample_digest or variant.digest, traced)
@@ -212,9 +223,10 @@ class Session:
         """The inputs whose values lowering needs. Each new value of them makes a new variant."""
         if self._recalled:
             return self._recalled["shaping_inputs"]
-        from qconv.frontend import shaping_inputs
+        with PREPARING:
+            from qconv.frontend import shaping_inputs
 
-        return sorted(shaping_inputs(self.source))
+            return sorted(shaping_inputs(self.source))
 
     def _ready_for(self, feeds: Feeds) -> _Ready:
         shaping = self._shaping_inputs
@@ -228,7 +240,8 @@ class Session:
         if known := self._ready.get(key):
             return known
         model_digest = self._cacheable.digest() if self._cacheable else None
-        variant = Variant(self._read_source, self.profile, self.limits, shapes, values, model_digest)
+        with PREPARING:
+            variant = Variant(self._read_source, self.profile, self.limits, shapes, values, model_digest)
         for earlier in list(self._ready.values()):
             earlier.variant.forget_graph()  # it may hold a copy of the weights
         ready = self._ready[key] = _Ready(variant, {})

@@ -3,6 +3,7 @@
 from qconv.arithmetic.types import DType
 from qconv.codegen.isa import chosen_isa
 from qconv.compiler.assembly import plan_for
+from qconv.forking import PREPARING
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.base import Op
@@ -25,7 +26,8 @@ def single_node_graph(op: Op, shape: Shape, dtype: DType, crop: Op | None = None
 
 
 def prepare_node(graph: Graph, engine: str, threads: int, earlier: Executable | None = None) -> Executable:
-    return prepare(lambda: (graph, graph.outputs), engine, threads, Limits(), earlier=earlier)
+    with PREPARING:
+        return prepare(lambda: (graph, graph.outputs), engine, threads, Limits(), earlier=earlier)
 
 
 def scratch_bytes(graph: Graph, threads: int) -> int:

@@ -1,5 +1,7 @@
 """What a pickled model keeps of its origin, as plain data. Machine code stays behind: the next CPU may differ."""
 
+import dataclasses
+
 from qconv.formats.external import ExternalData
 from qconv.formats.snapshot import Snapshot
 from qconv.graph.limits import Limits
@@ -13,7 +15,8 @@ def flattened(origin: Snapshot | SourceGraph) -> State:
     if isinstance(origin, Snapshot):
         return {"content": origin.content, "external": origin.external.pieces}
     tensors = [vars(x) | {"quantization": x.quantization and vars(x.quantization)} for x in origin.tensors.values()]
-    return vars(origin) | {"tensors": tensors, "nodes": list(map(vars, origin.nodes))}
+    fields = {field.name: getattr(origin, field.name) for field in dataclasses.fields(origin)}
+    return fields | {"tensors": tensors, "nodes": list(map(vars, origin.nodes))}
 
 
 def unflattened(state: State, limits: Limits) -> Snapshot | SourceGraph:

@@ -1,12 +1,13 @@
 """A model under one profile, for one set of input shapes. It is lowered only if the cache does not know enough."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import Array
 from qconv.cache import MODELS
 from qconv.digest import digest
+from qconv.forking import PREPARING
 from qconv.graph.limits import Limits
 from qconv.graph.source import SourceGraph
 from qconv.graph.tensor import Shape, Tensor
@@ -34,9 +35,11 @@ class Variant:
         self.digest = model_digest and digest(model_digest, profile, limits, shapes, self._values)
         self.is_batch = any(shape[:1] != (1,) for shape in shapes)
         if not (record := self.digest and MODELS.get_record(self.digest)):
-            record = {"sample_digest": self._digest_of_one_sample()}
+            record = self._new_record()
             if self.digest:
                 MODELS.put_record(self.digest, record)
+        self.remarks: list[str] = record["remarks"]
+        self.calibrated: dict[str, tuple[float, float] | None] = record["calibrated"]
         self.sample_digest: str | None = record["sample_digest"]
         """Of the graph for one sample, if the samples are separate. Batches of every size that agree on it share it."""
 
@@ -45,16 +48,17 @@ class Variant:
         return self.is_batch and bool(self.sample_digest)
 
     def graph(self) -> "Graph":
-        if (graph := self._graph) is None:
-            from qconv.frontend import lower
+        with PREPARING:
+            if (graph := self._graph) is None:
+                from qconv.frontend import lower
 
-            source, inputs = self._source(), []
-            for name, shape in zip(source.inputs, self._shapes, strict=True):
-                declared = source.tensors[name]
-                self._limits.check_tensor(name, shape, declared.dtype.itemsize)
-                inputs.append(Tensor(name, shape, declared.dtype, declared.quantization, self._values.get(name)))
-            graph = self._graph = lower(source, self._profile, inputs, self._limits)
-        return graph
+                source, inputs = self._source(), []
+                for name, shape in zip(source.inputs, self._shapes, strict=True):
+                    declared = source.tensors[name]
+                    self._limits.check_tensor(name, shape, declared.dtype.itemsize)
+                    inputs.append(Tensor(name, shape, declared.dtype, declared.quantization, self._values.get(name)))
+                graph = self._graph = lower(source, self._profile, inputs, self._limits)
+            return graph
 
     def forget_graph(self) -> None:
         self._graph = None
@@ -71,6 +75,17 @@ class Variant:
         graph = one_sample_of(self.graph()) if by_sample else self.graph()
         assert graph
         return graph, graph.traced if traced else tuple(dict.fromkeys(graph.outputs))
+
+    def _new_record(self) -> dict[str, Any]:
+        """What a warm start wants to know without lowering."""
+        from qconv.graph.calibration import calibrated_range
+
+        graph = self.graph()
+        return {
+            "sample_digest": self._digest_of_one_sample(),
+            "remarks": [*graph.caveats(self._profile.name, graph.outputs), *graph.remarks],
+            "calibrated": {name: calibrated_range(graph.tensors[name], graph) for name in graph.inputs},
+        }
 
     def _digest_of_one_sample(self) -> str | None:
         from qconv.graph.batching import one_sample_of

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn, TextIO
 
 import typer
 
@@ -18,12 +18,15 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from qconv.api.model import Model
+    from qconv.arithmetic.types import Array
     from qconv.io.inputs import Input
 
 DIFFERENT, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx, .tflite or .circle file.")]
-InputArgument = Annotated[Path, typer.Argument(metavar="INPUT", help="An .npy or .npz file, an image, or raw bytes.")]
+InputArgument = Annotated[
+    Path, typer.Argument(metavar="INPUT", help="An .npy or .npz file, an image, hex or raw bytes.")
+]
 OptionalInputArgument = Annotated[
     Path | None, typer.Argument(metavar="[INPUT]", help="An input, to settle sizes that the model leaves open.")
 ]
@@ -50,7 +53,7 @@ StdOption = Annotated[str | None, typer.Option("--std", metavar="S[,S,S]", help=
 
 
 def guarded(command: Callable[..., None]) -> Callable[..., None]:
-    """`command`, ending with a one-line message on bad input and quietly on Ctrl-C or a closed pipe."""
+    """`command`, ending with a one-line message on any failure, and quietly on Ctrl-C or a closed pipe."""
 
     @functools.wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:
@@ -59,22 +62,37 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
                 command(*args, **kwargs)
             finally:
                 sys.stdout.flush()
+        except typer.Exit:
+            raise
         except QConvError as error:
             _fail(str(error))
         except MemoryError:
             _fail("not enough memory for this model and input")
         except KeyboardInterrupt:
-            raise typer.Exit(INTERRUPTED) from None
+            sys.exit(INTERRUPTED)
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
-            raise typer.Exit(BROKEN_PIPE) from None
+            _discard(sys.stdout)
+            sys.exit(BROKEN_PIPE)
+        except OSError as error:
+            _fail(f"{error.filename or 'cannot write the output'}: {error.strerror or error}")
+        except Exception as error:  # Python would exit with 1, which here means that two results differ
+            _fail(f"this is a fault in qconv: {type(error).__name__}: {error}")
 
     return run
 
 
+def _discard(stream: TextIO) -> None:
+    """Python flushes once more as it exits, and would report that failure with a status of its own."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def _fail(message: str) -> NoReturn:
-    print(f"qconv: error: {safe(message)}", file=sys.stderr)
-    raise typer.Exit(BAD_INPUT)
+    for stream, text in ((sys.stdout, ""), (sys.stderr, f"qconv: error: {safe(message)}\n")):
+        try:
+            print(text, end="", file=stream, flush=True)
+        except OSError:
+            _discard(stream)
+    sys.exit(BAD_INPUT)
 
 
 def numbers(option: str, text: str | None) -> list[float] | None:
@@ -88,7 +106,16 @@ def numbers(option: str, text: str | None) -> list[float] | None:
 def load_input(path: Path, model: "Model", mean: str | None = None, std: str | None = None) -> "Input":
     from qconv.io.inputs import read_input
 
-    return read_input(path, model, mean=numbers("--mean", mean), std=numbers("--std", std))
+    found = read_input(path, model, mean=numbers("--mean", mean), std=numbers("--std", std))
+    warn_of_clipping(model, found.arrays)
+    return found
+
+
+def warn_of_clipping(model: "Model", arrays: "Mapping[str, Array]") -> None:
+    from qconv.io.clipping import clipping_warnings
+
+    for warning in clipping_warnings(model, arrays):
+        print(f"qconv: warning: {safe(warning)}", file=sys.stderr)
 
 
 def check_not_a_source(option: str, destination: Path | None, *sources: Path | None) -> None:

@@ -19,6 +19,7 @@ from qconv.cli.common import (
     console,
     load_input,
     numbers,
+    warn_of_clipping,
 )
 from qconv.errors import InvalidValueError
 
@@ -69,6 +70,7 @@ def diff(
         x = load_input(input, loaded, mean, std).arrays
         result = qconv.diff(loaded, x, match=match, observed=observed, tensor=tensor)
     elif labels or scheduler or os.path.isdir(input) or len(DataSet(loaded, input, *normalization).names) > 1:
+        warn_of_clipping(loaded, DataSet(loaded, input, *normalization, labels).first_as_given())
         errors = console(stderr=True)
         with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
             task = bar.add_task("Comparing", total=None)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from qconv.cli.bench import bench
-from qconv.cli.common import guarded
+from qconv.cli.common import BAD_INPUT, guarded
 from qconv.cli.diff import diff
 from qconv.cli.explain import explain
 from qconv.cli.identify import identify
@@ -35,7 +35,7 @@ def _qconv(
 ) -> None:
     """Run quantized networks with exactly the bytes of the runtime you name, and explain where runtimes differ.
 
-    Exit status: 0 on success, 1 if results differ or nothing matches, 2 on bad input.
+    Exit status: 0 on success, 1 if results differ or nothing matches, 2 on any other failure.
     """
 
 
@@ -44,6 +44,9 @@ for _command in (run, inspect, bench, profiles, diff, identify, explain, vectors
 
 
 def main() -> None:
+    if sys.stdout is None:
+        print("qconv: error: cannot write the output: it is closed", file=sys.stderr)
+        sys.exit(BAD_INPUT)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may hold what the terminal's encoding lacks
-    app(prog_name="qconv")
+    guarded(app)(prog_name="qconv")  # for the help and the version

@@ -40,7 +40,7 @@ def run(
     quantized for. The output says what was done.
     """
     from qconv.analysis.inspection_outputs import summarize
-    from qconv.api.model import load
+    from qconv.api.model import load, session_of
     from qconv.io.class_names import read_labels
 
     loaded = load(model, match, threads, engine=engine)
@@ -53,8 +53,10 @@ def run(
     summaries = summarize(loaded.outputs, results, names, top)
     if output is not None:
         _save(output, {info.name: y for info, y in zip(loaded.outputs, results, strict=True)})
+    remarks = (session := session_of(loaded)).variant(session.fit(arrays)).remarks
     if json:
-        print_json({"profile": loaded.profile.name, "preprocessing": preprocessing, "outputs": summaries})
+        fields = {"profile": loaded.profile.name, "preprocessing": preprocessing}
+        print_json(fields | {"outputs": summaries, "remarks": remarks})
         return
     print_table(["", ""], [["Profile", loaded.profile.name], ["Input", preprocessing]])
     for summary in summaries:
@@ -64,6 +66,9 @@ def run(
             _print_classes(summary.top, names is not None)
         elif summary.min is not None:
             say(f"min {summary.min:.6g}, mean {summary.mean:.6g}, max {summary.max:.6g}")
+    for remark in remarks:
+        say()
+        say(f"Note: {remark}")
     if output is not None:
         say()
         say(f"Wrote {output}")

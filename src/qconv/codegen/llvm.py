@@ -1,4 +1,7 @@
-"""Everything that touches llvmlite: IR text to object code, and object code to addresses."""
+"""Everything that touches llvmlite: IR text to object code, and object code to addresses.
+
+All use of LLVM holds one lock.
+"""
 
 import ctypes
 import os
@@ -11,11 +14,7 @@ from functools import cache
 from typing import Any, cast
 
 from qconv.codegen.parallel import parallel_map
-
-# It covers all use of LLVM. Holding it over a fork keeps the child from inheriting one of LLVM's own locks.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+from qconv.forking import PREPARING
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Machine:
 
 @cache
 def _binding() -> Any:
-    with _lock:
+    with PREPARING:
         from llvmlite import binding
 
         binding.initialize_native_target()
@@ -41,20 +40,20 @@ def _binding() -> Any:
 
 
 def host_triple() -> str:
-    with _lock:
+    with PREPARING:
         triple: str = _binding().get_process_triple()
     return f"{triple}-elf" if os.name == "nt" else triple  # the loader reads no COFF
 
 
 def host_features() -> frozenset[str]:
-    with _lock:
+    with PREPARING:
         return frozenset(name for name, present in _binding().get_host_cpu_features().items() if present)
 
 
 @cache
 def can_execute() -> bool:
     """Whether this process may have executable memory."""
-    with _lock:
+    with PREPARING:
         try:
             _binding().check_jit_execution()
         except OSError:
@@ -95,7 +94,7 @@ def _emit(text: str, target: Any, as_object: bool) -> bytes:
 
 def compile_objects(texts: Iterable[str], machine: Machine, threads: int = 1) -> list[bytes]:
     """No optimization pipeline runs: kernels are written as they should run."""
-    with _lock, ExitStack() as targets:
+    with PREPARING, ExitStack() as targets:
         _initialize(machine.triple)
         # A target machine builds its tables on first use, so each thread keeps its own for all its routines.
         target_of = cache(lambda _thread: targets.enter_context(_target_machine(machine)))
@@ -103,7 +102,7 @@ def compile_objects(texts: Iterable[str], machine: Machine, threads: int = 1) ->
 
 
 def compile_assembly(text: str, machine: Machine) -> str:
-    with _lock:
+    with PREPARING:
         _initialize(machine.triple)
         with _target_machine(machine) as target:
             return _emit(text, target, as_object=False).decode()
@@ -113,7 +112,7 @@ class Library:
     """Loaded objects. Their code is unmapped with this, so whoever may call it must hold it."""
 
     def __init__(self, objects: Sequence[bytes], names: Sequence[str], machine: Machine) -> None:
-        with _lock:
+        with PREPARING:
             binding = _binding()
             self._context = binding.create_context()
             empty = binding.parse_assembly("", self._context)
@@ -139,7 +138,15 @@ def load_function(text_named: Callable[[str], str], machine: Machine, *argument_
     return cast("Callable[..., None]", function)
 
 
+_unclosed: list[Any] = []
+
+
 def _close(*handles: Any) -> None:
-    with _lock:
-        for handle in handles:
-            handle.close()
+    """It must not wait: the garbage collector may call it in a thread for which the lock's holder waits."""
+    _unclosed.extend(reversed(handles))
+    if PREPARING.acquire(blocking=False):
+        try:
+            while _unclosed:
+                _unclosed.pop().close()
+        finally:
+            PREPARING.release()

@@ -3,22 +3,33 @@
 import os
 from pathlib import Path
 
-from qconv.errors import FileError, InvalidTypeError
+from qconv.errors import FileError, InvalidTypeError, QConvError
 from qconv.formats.external import ExternalData
 from qconv.formats.snapshot import Snapshot
 from qconv.graph.limits import Limits
 from qconv.graph.source import SourceGraph
 
 ModelFile = str | os.PathLike[str] | bytes | bytearray | memoryview
+_PIECE = 2**20
 
 
 class MissingFileError(FileError, FileNotFoundError):
     """A file does not exist."""
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limits: Limits | None = None) -> bytes:
+    """A pipe or a device tells no size, so it is read in pieces until it ends or passes the limit."""
+    limits, what = limits or Limits(), f"bytes of {str(path)!r}"
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            limits.check("arena_bytes", size := os.fstat(file.fileno()).st_size, what)
+            pieces = [file.read(size)]
+            while piece := file.read(_PIECE):
+                pieces.append(piece)
+                limits.check("tensor_bytes", size := size + len(piece), what)
+        return b"".join(pieces)
+    except QConvError:
+        raise
     except (OSError, ValueError) as error:
         kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
         raise kind(f"cannot read {str(path)!r}: {getattr(error, 'strerror', error)}") from None
@@ -29,7 +40,9 @@ def take_snapshot(model: ModelFile, limits: Limits) -> Snapshot:
     if isinstance(model, bytes | bytearray | memoryview):
         return Snapshot(bytes(model), ExternalData(None), limits)
     if isinstance(model, str | os.PathLike):
-        return Snapshot(read_bytes(Path(model)), ExternalData(Path(model).parent), limits)
+        return Snapshot(
+            read_bytes(Path(model)), ExternalData(Path(model).parent, Path(os.path.realpath(model)).parent), limits
+        )
     raise InvalidTypeError(f"model: expected a path or bytes, got {type(model).__name__}")
 
 

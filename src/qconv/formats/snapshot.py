@@ -7,6 +7,7 @@ import numpy as np
 
 from qconv.digest import digest
 from qconv.errors import InvalidValueError, QConvError
+from qconv.forking import PREPARING
 from qconv.formats.external import ExternalData
 from qconv.graph.limits import Limits
 from qconv.graph.source import Format, SourceGraph, SourceTensor
@@ -32,10 +33,11 @@ class Snapshot:
 
     def source(self) -> SourceGraph:
         if self._source is None:
-            reader = import_module(f"qconv.formats.{'onnx' if self.format == 'onnx' else 'tflite'}")
-            source = reader.read(self.content, self.external, self._limits)
-            source.validate(self._limits)
-            self._source, self.external.folder = source, None
+            with PREPARING:
+                reader = import_module(f"qconv.formats.{'onnx' if self.format == 'onnx' else 'tflite'}")
+                source = reader.read(self.content, self.external, self._limits)
+                source.validate(self._limits)
+                self._source, self.external.folder = source, None
         return self._source
 
     def edges(self) -> SourceGraph:

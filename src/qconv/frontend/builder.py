@@ -21,6 +21,7 @@ from qconv.graph.ops.reduction import Pool, Reduce
 from qconv.graph.source import SourceGraph, SourceNode
 from qconv.graph.tensor import Quantization, Tensor
 from qconv.reference import run_op
+from qconv.reference.memory import working_bytes
 
 
 class Builder:
@@ -103,6 +104,7 @@ class Builder:
         known, fidelity = [x.data for x in inputs if x.data is not None], self.mark(fidelity, inputs)
         if len(known) == len(inputs):
             self.budget.spend(math.prod(shape) * dtype.itemsize)
+            self.limits.check("arena_bytes", working_bytes(op, inputs, shape), "bytes of working memory")
             self.marks[output] = fidelity
             return self.constant(run_op(op, *known), name, quantization)
         if isinstance(op, Conv):  # each layer packs a copy, even of weights that it shares

@@ -1,5 +1,6 @@
 """The graph that both engines run: shapes known, constants folded, each node's rule resolved."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from qconv.arithmetic.profile import Fidelity
@@ -46,13 +47,23 @@ class Graph:
         weights = sum(node.op.weights.nbytes for node in self.nodes if isinstance(node.op, Conv))
         return weights + sum(_BYTES_PER_TENSOR + x.nbytes * (x.data is not None) for x in self.tensors.values())
 
-    def live_bytes(self) -> int:
-        """The most that computed tensors take at once when the nodes run in order."""
-        last_readers, live, most = self.last_readers(), dict[str, int](), 0
-        for node in self.nodes:
-            live[node.output] = self.tensors[node.output].nbytes
-            most = max(most, sum(live.values()))
-            for name in node.inputs:
-                if last_readers[name] is node:
-                    live.pop(name, None)
-        return most
+    def caveats(self, profile: str, results: Collection[str]) -> list[str]:
+        """One line if these tensors rest on a node that is not verified, and otherwise none."""
+        needed, doubtful = set(results), []
+        for node in reversed(self.nodes):
+            if node.output in needed:
+                needed.update(node.inputs)
+                doubtful += [node] * (node.fidelity != "verified")
+        if not doubtful:
+            return []
+        marks = ", ".join(sorted({node.fidelity for node in doubtful}))
+        first = self.positions()[self.nodes.index(doubtful[-1])]
+        count = len({node.name for node in doubtful})
+        return [f"not verified under {profile}: {count} layer{'s' * (count > 1)} ({marks}), first #{first}"]
+
+    def positions(self) -> list[int]:
+        """For each node, the `#N` of its output or, if the file has no name for that, of the first tensor it leads to."""
+        found = {name: position for position, name in enumerate(self.traced)}
+        for node in reversed(self.nodes):
+            found |= {name: found[node.output] for name in node.inputs if self.tensors[name].internal}
+        return [found[node.output] for node in self.nodes]

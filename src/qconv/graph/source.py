@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 from qconv.arithmetic.profile import Family
 from qconv.arithmetic.types import Array, DType
 from qconv.errors import InvalidValueError
+from qconv.forking import cached_property
 from qconv.graph.limits import Limits
 from qconv.graph.tensor import Quantization
 
@@ -87,9 +88,11 @@ class SourceGraph:
         shapes = (self.tensors[name].shape for name in self.inputs)
         return any(shape is None or not all(isinstance(size, int) for size in shape[1:]) for shape in shapes)
 
-    @property
+    @cached_property
     def stored_bytes(self) -> int:
-        return sum(tensor.data.nbytes for tensor in self.tensors.values() if tensor.data is not None)
+        """Tensors that share their bytes count once."""
+        stored = (x.data for x in self.tensors.values() if x.data is not None)
+        return sum({data.__array_interface__["data"][0]: data.nbytes for data in stored}.values())
 
 
 class _Connected(Protocol):

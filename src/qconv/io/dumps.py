@@ -14,8 +14,9 @@ from qconv.api.feeds import as_array
 from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError
 from qconv.formats import read_bytes
+from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph
-from qconv.graph.tensor import Shape
+from qconv.graph.tensor import Shape, Tensor
 from qconv.io.dump_values import expected_count, fitted
 from qconv.io.files import load_numpy
 from qconv.io.serial_log import Numbers, Run, find_runs, has_bare_hex, parse_numbers
@@ -24,8 +25,10 @@ from qconv.io.tensor_names import LooseNames, find_tensor
 Observed: TypeAlias = str | os.PathLike[str] | bytes | Array | Mapping[str, Array] | Sequence[Array]
 
 _RAW_SUFFIXES = (".bin", ".raw")
-_HEX_SUFFIXES = (".hex", ".mem")
-_TEXT_SUFFIXES = (".txt", ".log", ".csv", ".tsv", ".json", ".c", ".cc", ".cpp", ".h", *_HEX_SUFFIXES)
+HEX_SUFFIXES = (".hex", ".mem")
+_TEXT_SUFFIXES = (".txt", ".log", ".csv", ".tsv", ".json", ".c", ".cc", ".cpp", ".h", *HEX_SUFFIXES)
+_ADDRESS = re.compile(r"(@|0x)?[0-9a-f]*:?", re.IGNORECASE)
+_BYTES_PER_CHARACTER = 40  # each number becomes several objects
 
 
 @dataclass
@@ -52,9 +55,15 @@ class Dump:
         return Dump(tensors, slack, self.remarks)
 
 
-def read_dump(observed: Observed, graph: Graph, tensor: str | None = None, samples: int | None = None) -> Dump:
+def read_dump(
+    observed: Observed,
+    graph: Graph,
+    tensor: str | None = None,
+    samples: int | None = None,
+    limits: Limits | None = None,
+) -> Dump:
     """With `samples`, each tensor is a stack of that many. `tensor` names what an unlabelled dump holds."""
-    reader = _Reader(graph, () if samples is None else (samples,))
+    reader = _Reader(graph, limits or Limits(), () if samples is None else (samples,))
     name = None if tensor is None else find_tensor(graph, tensor)
     if isinstance(observed, str | os.PathLike):
         reader.add_path(Path(observed), name)
@@ -73,9 +82,38 @@ def read_dump(observed: Observed, graph: Graph, tensor: str | None = None, sampl
     return dump
 
 
+def is_text(content: bytes, suffix: str) -> bool:
+    if suffix in _TEXT_SUFFIXES or suffix in _RAW_SUFFIXES:
+        return suffix in _TEXT_SUFFIXES
+    return bool(re.fullmatch(r"[\s -~\x1b]+", content.decode(json.detect_encoding(content), errors="replace")))
+
+
+def _decoded(where: str, content: bytes, limits: Limits) -> str:
+    limits.check("arena_bytes", _BYTES_PER_CHARACTER * len(content), f"{where}: bytes to read this much text")
+    return content.decode(json.detect_encoding(content), errors="replace")
+
+
+def hex_samples(content: bytes, sample: Tensor, limits: Limits) -> Array:
+    """The values in a file of hex text, flat. They make up one `sample` or several."""
+    text = _decoded("hex text", content, limits)
+    runs = find_runs(text, lambda name: None, lambda name: 0, lambda run: False)
+    # An address may stand in front of a row, but words may not.
+    tokens = [token for run in runs for token in (run.tokens if _ADDRESS.fullmatch(run.label) else run.bare)]
+    try:
+        numbers = parse_numbers(tokens, assume_hex=True)
+    except ValueError as error:
+        raise InvalidValueError(str(error)) from None
+    count = max(numbers.values.size // max(sample.nbytes if _are_bytes(tokens) else sample.size, 1), 1)
+    return fitted("hex text", replace(sample, shape=(count * sample.size,)), numbers)
+
+
+def _are_bytes(tokens: list[str]) -> bool:
+    return all(len(token.lower().removeprefix("0x")) <= 2 or len(token) > 10 for token in tokens)
+
+
 class _Reader:
-    def __init__(self, graph: Graph, stack: Shape) -> None:
-        self.dump = Dump()
+    def __init__(self, graph: Graph, limits: Limits, stack: Shape) -> None:
+        self.dump, self._limits = Dump(), limits
         self._graph, self._names = graph, LooseNames(graph)
         self._tensors = {name: graph.tensors[name] for name in graph.traced}
         self._tensors = {name: replace(each, shape=stack + each.shape) for name, each in self._tensors.items()}
@@ -95,18 +133,16 @@ class _Reader:
                 self._add_file(file, found)
 
     def _add_file(self, path: Path, name: str | None, hint: str | None = None) -> None:
-        where, content, suffix = repr(str(path)), read_bytes(path), path.suffix.lower()
+        where, content, suffix = repr(str(path)), read_bytes(path, self._limits), path.suffix.lower()
         if content.startswith((b"\x93NUMPY", b"PK\x03\x04")) or suffix in (".npy", ".npz"):
-            loaded = load_numpy(content, f"{where}: ")
+            loaded = load_numpy(content, self._limits, f"{where}: ")
             if isinstance(loaded, dict):
                 self.add_arrays(where, loaded, name)
             else:
                 self.add(where, Numbers(as_array(where, loaded)), name, hint)
             return
-        text = content.decode(json.detect_encoding(content), errors="replace")
-        is_text = suffix in _TEXT_SUFFIXES or (suffix not in _RAW_SUFFIXES and re.fullmatch(r"[\s -~\x1b]+", text))
-        if is_text:
-            self._add_text(where, text, suffix in _HEX_SUFFIXES, name, hint)
+        if is_text(content, suffix):
+            self._add_text(where, _decoded(where, content, self._limits), suffix in HEX_SUFFIXES, name, hint)
         else:
             self.add(where, Numbers(np.frombuffer(content, np.uint8), True), name, hint)
 
@@ -131,8 +167,8 @@ class _Reader:
             wanted = [name] if name else [run.tensor] if run.tensor else [*filter(None, [hint]), *self._graph.outputs]
             return any(len(run.tokens) == self._tensors[each].size for each in wanted)
 
-        runs = find_runs(text, self._names.find, is_complete)
-        if not runs:
+        found = find_runs(text, self._names.find, lambda each: self._tensors[each].size, is_complete)
+        if not (runs := [run for run in found if run.tokens]):
             raise InvalidValueError(f"{where}: expected numbers, found none")
         named = [run for run in runs if run.tensor and (is_complete(run) or not run.is_about_size)]
         if name is not None and any(run.tensor == name for run in named):
@@ -140,8 +176,9 @@ class _Reader:
         if name is None and named:
             assume_hex |= any(has_bare_hex(run.tokens) for run in named)
             for run in named:
-                self.add(where, numbers(run.tokens), run.tensor)
-            self._skipped(where, [run for run in runs if not any(run is each for each in named)])
+                self.add(f"{where}, line {run.line}", numbers(run.tokens), run.tensor)
+            used = set(map(id, named))
+            self._skipped(where, [run for run in found if id(run) not in used])
             return
         # Log lines may also interrupt the rows of one tensor.
         rows = Run("", None, [token for run in runs for token in run.bare])
@@ -153,10 +190,15 @@ class _Reader:
             )
         chosen = fitting[0] if fitting else max([rows, *runs], key=lambda run: len(run.tokens))
         self.add(where, numbers(chosen.tokens), name, hint)
-        self._skipped(where, [run for run in runs if run.tokens != chosen.tokens and not (chosen is rows and run.bare)])
+        self._skipped(
+            where, [run for run in found if run.tokens != chosen.tokens and not (chosen is rows and run.bare)]
+        )
 
     def _skipped(self, where: str, runs: list[Run]) -> None:
-        if long := [run for run in runs if len(run.tokens) > 4]:
+        unread = {run.tensor: run.line for run in reversed(runs) if run.tensor and run.tensor not in self.dump.tensors}
+        for tensor, line in reversed(unread.items()):
+            self.dump.remarks.append(f"{where}, line {line}: names tensor {tensor!r}, which was not compared")
+        if long := [run for run in runs if len(run.tokens) > 4 and not run.tensor]:
             self.dump.remarks.append(f"{where}: left out {len(long)} run(s) of numbers that name no tensor")
 
     def _set_aside(self, where: str, unknown: list[str], total: int) -> None:

@@ -15,7 +15,8 @@ from zipfile import ZipFile
 import numpy as np
 
 from qconv.arithmetic.types import Array
-from qconv.errors import FileError, InvalidValueError, QConvError
+from qconv.errors import FileError, InvalidValueError, LimitError, QConvError
+from qconv.graph.limits import Limits
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -93,11 +94,19 @@ def _retire(folder: Path, name: str, digest: str) -> None:
         file.parent.rmdir()
 
 
-def load_numpy(content: bytes, prefix: str = "") -> Array | dict[str, Array]:
+def load_numpy(content: bytes, limits: Limits, prefix: str = "") -> Array | dict[str, Array]:
     """An .npy or .npz file. `prefix` starts the message if it is damaged."""
     try:
         loaded = np.load(io.BytesIO(content), allow_pickle=False)
-        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        members = loaded.zip.infolist()
+        for member in members:
+            limits.check("tensor_bytes", member.file_size, f"{prefix}unpacked bytes of {member.filename!r}")
+        limits.check("arena_bytes", sum(member.file_size for member in members), f"{prefix}unpacked bytes")
+        return dict(loaded)
+    except LimitError:
+        raise
     except Exception as error:  # NumPy, zipfile and zlib raise a dozen types on a damaged file
         raise InvalidValueError(f"{prefix}cannot read this NumPy file: {error}") from None
 

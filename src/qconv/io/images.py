@@ -10,14 +10,15 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from qconv.api.feeds import fit
 from qconv.api.model import Model, TensorInfo, session_of
 from qconv.arithmetic.types import Array, type_range
-from qconv.errors import InvalidValueError
-from qconv.graph.ops.map import Map
-from qconv.graph.ops.movement import Reshape, Transpose
-from qconv.graph.quantized import quantize
+from qconv.errors import InvalidValueError, LimitError
+from qconv.graph.calibration import calibrated_range
+from qconv.graph.limits import Limits
+from qconv.graph.tensor import Tensor
 
 # Pillow's other formats either have no signature, so that raw bytes pass for them, or start outside programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".heic")
+_BYTES_PER_PIXEL = _BYTES_PER_VALUE = 32  # each step of the conversion makes a copy, some of them in float64
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 Normalization = tuple[Sequence[float], Sequence[float]]
@@ -43,7 +44,7 @@ def image_input(
     """The array for the model's only input, and the steps that made it."""
     info = model.inputs[0]
     channels, size, channels_first = _geometry(info)
-    pixels, steps = _pixels(content, channels, size)
+    pixels, steps = _pixels(content, channels, size, session_of(model).limits)
     if mean is not None or std is not None:
         normalization: Normalization | None = _stated(mean, std, channels)
     else:
@@ -90,13 +91,20 @@ def _geometry(info: TensorInfo) -> tuple[int, tuple[int | None, int | None], boo
     )
 
 
-def _pixels(content: bytes, channels: int, size: tuple[int | None, int | None]) -> tuple[Array, list[str]]:
+def _pixels(
+    content: bytes, channels: int, size: tuple[int | None, int | None], limits: Limits
+) -> tuple[Array, list[str]]:
     """[height, width, channel] from 0 to 255, and the steps taken."""
     try:
         with warnings.catch_warnings(action="ignore"):
             stored = _open(content)
+            values = channels * (size[0] or stored.height) * (size[1] or stored.width)
+            needed = _BYTES_PER_PIXEL * stored.width * stored.height + _BYTES_PER_VALUE * values
+            limits.check("arena_bytes", needed, f"bytes to convert an image of {stored.width}x{stored.height}")
             rotated = stored.getexif().get(ExifTags.Base.Orientation, 1) != 1
             image = ImageOps.exif_transpose(stored)
+    except LimitError:
+        raise
     except UnidentifiedImageError:
         raise InvalidValueError(f"expected an image in one of the formats {', '.join(_FORMATS)}") from None
     except Exception as error:  # Pillow's decoders raise many types on a damaged file
@@ -148,8 +156,11 @@ def _stated(mean: Sequence[float] | None, std: Sequence[float] | None, channels:
 
 def _default(model: Model, channels: int) -> Normalization | None:
     """The customary normalization that the model was calibrated on. None spreads pixels over an integer type."""
-    is_float = model.inputs[0].dtype.kind == "f"
-    calibrated = _calibrated_range(model)
+    session = session_of(model)
+    x = session.source.tensors[model.inputs[0].name]
+    is_float = x.dtype.kind == "f"
+    graph = session.declared_graph() if is_float else None
+    calibrated = calibrated_range(Tensor(x.name, (), x.dtype, x.quantization), graph)
     if calibrated is None:
         return (_IMAGENET if channels == 3 else _UNIT) if is_float else None
     low, high = calibrated
@@ -170,25 +181,6 @@ def _ranges(values: Array) -> tuple[tuple[float, float], tuple[float, float]]:
     """The ranges that an asymmetric and a symmetric quantizer would give these values."""
     largest = np.abs(values).max()
     return (values.min(), values.max()), (-largest, largest) if values.min() < 0 else (0, largest)
-
-
-def _calibrated_range(model: Model) -> tuple[float, float] | None:
-    """The real values that the input's quantization covers, be it the file's input type or its first operator."""
-    info, session = model.inputs[0], session_of(model)
-    quantization, dtype = session.source.tensors[info.name].quantization, info.dtype
-    if dtype.kind == "f":
-        quantization, name = None, info.name
-        graph = session.declared_graph()
-        for node in graph.nodes if graph else ():
-            if node.inputs[0] == name and isinstance(node.op, Reshape | Transpose):
-                name = node.output
-            elif node.inputs[0] == name and isinstance(node.op, Map) and node.op.formula is quantize:
-                quantization, dtype = node.op.settings["quantization"], node.op.settings["dtype"]
-                break
-    if quantization is None or not quantization.per_tensor or dtype.kind not in "iu" or not quantization.scale > 0:
-        return None
-    low, high = ((end - quantization.zero_point) * quantization.scale for end in type_range(dtype))
-    return low, high
 
 
 def _formula(normalization: Normalization) -> str:

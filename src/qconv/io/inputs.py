@@ -15,13 +15,14 @@ from qconv.api.session import Session
 from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError, QConvError
 from qconv.formats import read_bytes
+from qconv.graph.tensor import Tensor
+from qconv.io.dumps import HEX_SUFFIXES, hex_samples, is_text
 from qconv.io.files import PathLike, load_numpy
 from qconv.io.images import image_input, is_image
 
 AnyInput: TypeAlias = Inputs | PathLike
 
 _NUMPY_MAGIC = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
-_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".json", ".h", ".c", ".cc")
 _LISTED_NUMBERS = re.compile(rb"\s*+-?[0-9.]++([\s,;]++-?[0-9.]++){3,}+[\s,;]*+")
 
 
@@ -35,8 +36,8 @@ class Input(NamedTuple):
 def read_input(
     path: PathLike, model: Model, *, mean: Sequence[float] | None = None, std: Sequence[float] | None = None
 ) -> Input:
-    """An .npy or .npz file, an image, or raw bytes. `mean` and `std` normalize an image."""
-    content = read_bytes(Path(path))
+    """An .npy or .npz file, an image, hex text or raw bytes. `mean` and `std` normalize an image."""
+    content = read_bytes(Path(path), session_of(model).limits)
     try:
         found = _decode(content, Path(path).suffix.lower(), model, mean, std)
         fit(session_of(model).edges, found.arrays)
@@ -67,10 +68,18 @@ def _decode(
         return Input(shaped, "; ".join(_describe(shaped[info.name], info) for info in model.inputs))
     if suffix in (".npy", ".npz"):
         raise InvalidValueError(f"expected a NumPy file, but it starts with {content[:8]!r}")
-    if suffix in _TEXT_SUFFIXES or _LISTED_NUMBERS.fullmatch(content):
-        raise InvalidValueError("expected .npy, .npz, an image or raw bytes, found text: convert it with numpy.save")
+    if suffix in HEX_SUFFIXES:
+        info = _only_input(model)
+        sample = Tensor(info.name, tuple(map(abs, _sizes(info))), info.dtype)
+        array = _in_samples(hex_samples(content, sample, session_of(model).limits), info)
+        return Input({info.name: array}, f"hex text read as {array.dtype} {list(array.shape)}")
+    if is_text(content, suffix) or _LISTED_NUMBERS.fullmatch(content):
+        raise InvalidValueError(
+            "expected .npy, .npz, an image or raw bytes, found text: convert it with numpy.save, "
+            "or end its name in .hex if it is hex, or in .bin if these are raw bytes"
+        )
     info = _only_input(model)
-    array = _raw_array(content, info)
+    array = _in_samples(_raw_values(content, info), info)
     return Input({info.name: array}, f"raw bytes read as {array.dtype} {list(array.shape)}")
 
 
@@ -81,7 +90,7 @@ def _only_input(model: Model) -> TensorInfo:
 
 
 def _numpy_arrays(content: bytes, model: Model) -> dict[str, Array]:
-    found = load_numpy(content)
+    found = load_numpy(content, session_of(model).limits)
     if isinstance(found, np.ndarray):
         return {_only_input(model).name: found}
     names = [info.name for info in model.inputs]
@@ -113,14 +122,26 @@ def _describe(array: Array, info: TensorInfo) -> str:
     return f"{found} as it is" if array.dtype == info.dtype else f"{found} converted to {info.dtype}"
 
 
-def _raw_array(content: bytes, info: TensorInfo) -> Array:
-    """One sample, or several one after another."""
+def _sizes(info: TensorInfo) -> list[int]:
+    """With -1 for the one open size that a flat list of values can settle."""
     shape = [size if isinstance(size, int) else -1 for size in info.shape or ()]
     if info.shape is None or shape.count(-1) > 1:
         raise InvalidValueError(f"raw bytes cannot settle the shape {info.shape} of input {info.name!r}: use .npy")
-    size = abs(math.prod(shape)) * info.dtype.itemsize
+    return shape
+
+
+def _in_samples(values: Array, info: TensorInfo) -> Array:
+    """One sample, or several one after another."""
+    shape = _sizes(info)
+    if -1 not in shape and (samples := values.size // max(math.prod(shape), 1)) > 1:
+        shape = [samples, *shape[shape[:1] == [1] :]]
+    return values.reshape(shape)
+
+
+def _raw_values(content: bytes, info: TensorInfo) -> Array:
+    size = abs(math.prod(_sizes(info))) * info.dtype.itemsize
     mismatch = (
-        f"expected .npy, .npz, an image, or {size:,} raw bytes for each sample of {info.dtype} {list(info.shape)}; "
+        f"expected .npy, .npz, an image, or {size:,} raw bytes for each sample of {info.dtype} {list(info.shape or ())}; "
         f"found {len(content):,} bytes"
     )
     if not size or len(content) % size:
@@ -128,9 +149,7 @@ def _raw_array(content: bytes, info: TensorInfo) -> Array:
     values, samples = np.frombuffer(content, info.dtype.newbyteorder("<")).astype(info.dtype), len(content) // size
     if wider := _wider_type(values, samples):
         raise InvalidValueError(f"{mismatch}, which look like {wider} values: save them as {info.dtype}, or as .npy")
-    if samples > 1 and -1 not in shape:
-        shape = [samples, *shape[shape[:1] == [1] :]]
-    return values.reshape(shape)
+    return values
 
 
 def _wider_type(values: Array, samples: int) -> str | None:

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from qconv.api.feeds import Feeds, fit
+from qconv.api.feeds import Feeds
 from qconv.api.model import Model, session_of
 from qconv.arithmetic.types import Array
 from qconv.errors import FileError, InvalidValueError, QConvError
@@ -64,6 +65,15 @@ class DataSet:
                 size += sum(x.nbytes for x in sample.arrays.values()) if isinstance(sample, Sample) else 0
         yield len(self.names), batch
 
+    def first_as_given(self) -> dict[str, Array]:
+        """The start of the first readable input, before any conversion."""
+        if self.folder is None:
+            return {name: x[:_BATCH_SAMPLES] if x.ndim else x for name, x in _arrays(self._model, self._stack).items()}
+        for name in self.names:
+            with suppress(QConvError):
+                return self._read(self.folder / name)
+        return {}
+
     def _samples(self, name: str) -> Iterator[Sample | Skipped]:
         if self.folder is None:
             yield Sample(name, _one(self._model, self._stack, int(name), len(self.names)))
@@ -107,13 +117,13 @@ def _count(model: Model, stack: AnyInput) -> int:
         or len({len(x) if x.ndim else 0 for x in arrays.values()}) > 1
         or min(x.ndim for x in arrays.values()) == 0
     ):
-        return _fitted_count(model, fit(session.edges, stack))  # type: ignore[arg-type]
+        return _fitted_count(model, session.fit(stack))  # type: ignore[arg-type]
     try:
-        if _fitted_count(model, fit(session.edges, {name: x[:2] for name, x in arrays.items()})) == 2:
+        if _fitted_count(model, session.fit({name: x[:2] for name, x in arrays.items()})) == 2:
             return len(next(iter(arrays.values())))
     except QConvError:
         pass  # two rows of one sample are no sample
-    return _fitted_count(model, fit(session.edges, arrays))
+    return _fitted_count(model, session.fit(arrays))
 
 
 def _arrays(model: Model, stack: AnyInput) -> dict[str, Array]:
@@ -138,7 +148,7 @@ def _fitted_count(model: Model, feeds: Feeds) -> int:
 def _one(model: Model, stack: AnyInput, index: int, count: int) -> dict[str, Array]:
     session, arrays = session_of(model), _arrays(model, stack)
     if count > 1 and arrays and all(x.shape[:1] == (count,) for x in arrays.values()):
-        feeds = fit(session.edges, {name: np.array(x[index : index + 1]) for name, x in arrays.items()}).sample(0)
+        feeds = session.fit({name: np.array(x[index : index + 1]) for name, x in arrays.items()}).sample(0)
     else:
-        feeds = fit(session.edges, stack).sample(index)  # type: ignore[arg-type]
+        feeds = session.fit(stack).sample(index)  # type: ignore[arg-type]
     return {name: np.array(x) for name, x in by_name(session, feeds).items()}

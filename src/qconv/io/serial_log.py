@@ -1,7 +1,7 @@
 """Finds the runs of numbers in text that a device printed or a user pasted."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -15,6 +15,8 @@ _BARE_HEX = re.compile(r"[0-9a-f]+", re.IGNORECASE)
 _C_SUFFIX = re.compile(r"^([-+]?(?:0[xX][0-9a-fA-F]+|[0-9]+))[uUlL]+$|^([-+]?[0-9]*\.[0-9eE+-]*)[fF]$")
 # A spreadsheet's "(41)" means -41, so it stays whole and counts as no number.
 _TOKEN = re.compile(r"""\([0-9.]+\)(?=\s*(?:[,;]|$))|[^\s,;|{}\[\]()"']+""")
+_PIECE = re.compile(r"""[:=>]|[^\s,;|{}\[\]()"':=>]+""")
+_LONGEST_SHAPE, _LONGEST_LABEL = 5, 1000
 # Colours, block comments, NumPy's repr, and the clocks that serial monitors put in front of each line.
 _NOISE = re.compile(
     r"\x1b\[[0-9;]*[A-Za-z]|[\0\x1a\ufeff\u200b]|(?s:/\*.*?\*/)|\bdtype=\w+|\bnp\.\w+\(|\barray(?=\()"
@@ -33,31 +35,45 @@ class Run:
     bare: list[str] = field(default_factory=list)
     """The tokens from lines that hold nothing else."""
     lines: int = 0
+    line: int = 0
+    """Where it starts."""
 
     @property
     def is_about_size(self) -> bool:
         """Whether it reads like "output size: 10", which names a tensor without holding it."""
-        return len(self.tokens) == 1 or (
-            len(self.tokens) <= 5 and bool(re.search("size|shape|dim", self.label.lower()))
+        return len(self.tokens) <= 1 or (
+            len(self.tokens) <= _LONGEST_SHAPE and bool(re.search("size|shape|dim", self.label.lower()))
         )
 
 
-def find_runs(text: str, find_tensor: Callable[[str], str | None], is_complete: Callable[[Run], bool]) -> list[Run]:
-    runs, open_ended = [Run("", None)], True
-    text = _NOISE.sub("", text.replace("\r\n", "\n").replace("\r", "\n").replace("\u2212", "-"))
-    for line in re.sub(r'\] *, *"(?=[^"\n]*" *:)', ']\n"', text).split("\n"):
+def find_runs(
+    text: str,
+    find_tensor: Callable[[str], str | None],
+    size_of: Callable[[str], int],
+    is_complete: Callable[[Run], bool],
+) -> list[Run]:
+    """A label that names a tensor gives a run even if no numbers follow it."""
+    runs, open_ended = [Run("", None, line=1)], True
+
+    def missing(label: str) -> int:
+        """How many values the tensor that `label` names has, or else how many the present run still lacks."""
+        if tensor := _named_in(label, find_tensor):
+            return size_of(tensor)
+        return size_of(runs[-1].tensor) - len(runs[-1].tokens) if runs[-1].tensor and not label.strip(" [{(") else 0
+
+    for number, line in _lines(text, missing):
         label, tokens = _split_line(line, find_tensor)
         if label:
             tensor, last = _named_in(label, find_tensor), runs[-1]
             # Addresses, indices and tick counts change from one row of a tensor to the next.
             alike = tokens and last.tokens and tensor == last.tensor and _pattern(label) == _pattern(last.label)
             if not alike or is_complete(last):
-                runs.append(Run(label, tensor))
+                runs.append(Run(label, tensor, line=number))
             # In "size: 10" the number belongs to the label, not to the values below it.
             open_ended = len(tokens) != 1 or line.rstrip().endswith(",")
         elif tokens:
             if not open_ended:
-                runs.append(Run("", runs[-1].tensor))
+                runs.append(Run("", runs[-1].tensor, line=runs[-1].line))
                 runs[-2].tensor, open_ended = None, True
             runs[-1].bare += tokens
         runs[-1].tokens += tokens
@@ -65,7 +81,46 @@ def find_runs(text: str, find_tensor: Callable[[str], str | None], is_complete: 
     for run in runs:
         if run.lines > 2 and len(run.tokens) == 2 * run.lines:
             _drop_index_column(run)
-    return [run for run in runs if run.tokens]
+    return [run for run in runs if run.tokens or run.tensor]
+
+
+def _lines(text: str, missing: Callable[[str], int]) -> Iterator[tuple[int, str]]:
+    """Each with its number. Whatever follows a tensor's values on their line counts as a line of its own."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\u2212", "-")
+    text = _NOISE.sub(lambda noise: "\n" * noise[0].count("\n"), text)
+    for number, whole in enumerate(text.split("\n"), 1):
+        for line in re.sub(r'\] *, *"(?=[^"]*" *:)', ']\n"', whole).split("\n"):
+            start = 0
+            while end := _end_of_values(line, start, missing):
+                yield number, line[start:end]
+                start = end
+            # What is left over must not pass for more values.
+            yield number, f"...{line[start:].lstrip(' ,;)]}')}" if start else line
+
+
+def _end_of_values(line: str, start: int, missing: Callable[[str], int]) -> int | None:
+    """Where a tensor's values stop, if words follow them."""
+    if line.lstrip().startswith(("# ", "//")):
+        return None
+    first = last = count = 0
+    for found in _PIECE.finditer(line, start):
+        if _is_number(found[0]):
+            first, last, count = first if count else found.start(), found.end(), count + 1
+            continue
+        if count and (wanted := missing(label := line[start:first][-_LONGEST_LABEL:])) > 0:
+            # A short run may be a shape or an index, unless it stands where values do and has their number.
+            is_placed = label.rstrip(" [{(").endswith((":", "=", ">")) or not label.strip(" [{(")
+            fits = count + (found[0][0] in "-0123456789") >= wanted > 1
+            if found[0] not in ":=>" and (count > _LONGEST_SHAPE or (is_placed and fits)):
+                opened = line.rfind("(", first, last)  # as in "(12 ms)"
+                return opened if opened > line.rfind(")", first, last) else last
+        count = 0
+    return None
+
+
+def _is_number(token: str) -> bool:
+    token = _C_SUFFIX.sub(r"\1\2", token)
+    return bool(_DECIMAL.fullmatch(token) or _PREFIXED_HEX.fullmatch(token) or _BARE_HEX.fullmatch(token))
 
 
 def _drop_index_column(run: Run) -> None:
@@ -87,9 +142,8 @@ def _split_line(line: str, find_tensor: Callable[[str], str | None]) -> tuple[st
     start = max(line.rfind(":"), line.rfind("="), line.rfind(">")) + 1
     tokens: list[str] = []
     for found in _TOKEN.finditer(re.sub(r"\s(//|# ).*", "", line), start):
-        token = _C_SUFFIX.sub(r"\1\2", found[0])
-        if _DECIMAL.fullmatch(token) or _PREFIXED_HEX.fullmatch(token) or _BARE_HEX.fullmatch(token):
-            tokens.append(token)
+        if _is_number(found[0]):
+            tokens.append(_C_SUFFIX.sub(r"\1\2", found[0]))
         else:
             start, tokens = found.end(), []
     return line[:start].strip(), tokens

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +11,7 @@ from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.types import BYTE_TYPES, INT8, INT32, INT64, Array, type_range
 from qconv.codegen.isa import Isa
 from qconv.codegen.vector import Element, Index
+from qconv.forking import cached_property
 from qconv.graph.ops.conv import Conv
 from qconv.kernels.band import Band, Image, NamedImages
 from qconv.kernels.base import Constants, Emitter, ceil_div

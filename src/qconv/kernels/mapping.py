@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 from qconv.codegen.isa import Isa
 from qconv.codegen.isa.generic import SEGMENT_BYTES, interleave
 from qconv.codegen.vector import Index, Pointer, Value, concat, minimum
+from qconv.forking import cached_property
 from qconv.kernels.base import Constants, Emitter, Resize, always_divides, ceil_div, cover
 from qconv.kernels.evaluation import Evaluation
 from qconv.kernels.family import KernelFamily, Request, Resources, Step

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from qconv.arithmetic.summation import Sum
 from qconv.codegen.isa import Isa
 from qconv.codegen.vector import I32, I64, Element, Index, Value, concat, maximum, minimum, select
+from qconv.forking import cached_property
 from qconv.graph.ops.reduction import Reduction
 from qconv.graph.tensor import Shape
 from qconv.kernels.base import Constants, Emitter, Resize, always_divides, ceil_div, dot_product, resized_axes, unravel

@@ -12,6 +12,7 @@ from qconv.cache import MODELS
 from qconv.codegen import llvm
 from qconv.codegen.isa import chosen_isa, host
 from qconv.compiler.artifact import Artifact, Sizes
+from qconv.forking import PREPARING
 from qconv.graph.limits import Limits
 from qconv.runtime.executable import Executable, native_is_available
 from qconv.runtime.native_executable import NativeExecutable
@@ -50,7 +51,9 @@ def prepare(
     from qconv.kernels.base import Target
 
     sizes = Sizes(expects_sizes or bool(sibling), sibling.artifact if sibling else None)
-    artifact = compile_graph(*lowered(), Target(isa), threads, limits, sizes)
+    graph, wanted = lowered()
+    limits.check("arena_bytes", sum(graph.tensors[name].nbytes for name in wanted), "bytes of the results")
+    artifact = compile_graph(graph, wanted, Target(isa), threads, limits, sizes)
     artifact = artifact._replace(weights=known.get(artifact.weights_digest, artifact.weights))
     if identity is not None:
         if artifact.weights_digest not in known:
@@ -70,6 +73,7 @@ def _recalled(key: object, known: dict[str, Array]) -> Artifact | None:
 
 
 def _reference(lowered: Lowered, limits: Limits) -> Executable:
-    from qconv.runtime.reference_executable import ReferenceExecutable
+    with PREPARING:
+        from qconv.runtime.reference_executable import ReferenceExecutable
 
-    return ReferenceExecutable(*lowered(), limits)
+        return ReferenceExecutable(*lowered(), limits)

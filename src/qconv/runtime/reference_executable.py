@@ -10,12 +10,13 @@ from qconv.compiler.artifact import ports
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph
 from qconv.reference import run_graph, run_op
+from qconv.reference.memory import peak_bytes
 from qconv.runtime.executable import StepSummary, Summary
 
 
 class ReferenceExecutable:
     def __init__(self, graph: Graph, wanted: Sequence[str], limits: Limits) -> None:
-        limits.check("arena_bytes", graph.live_bytes(), "bytes of working memory")
+        limits.check("arena_bytes", peak_bytes(graph, wanted), "bytes of working memory")
         self._graph, self._wanted = graph, wanted
         self.inputs, self.outputs = ports(graph, graph.inputs), ports(graph, wanted)
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from qconv.analysis.inspection import positions
 from qconv.analysis.subject import AnyModel, as_model, one_sample
 from qconv.analysis.vectors.case import Case
 from qconv.analysis.vectors.corners import corner_cases
@@ -61,7 +60,7 @@ def write_vectors(
 def _chosen(graph: Graph, layers: Sequence[str] | None) -> dict[str, tuple[int, Node]]:
     """The convolutions to write and their positions, by folder name. No text from the model goes into that name."""
     nodes, repeats = {}, Counter[int]()
-    for position, node in zip(positions(graph), graph.nodes, strict=True):
+    for position, node in zip(graph.positions(), graph.nodes, strict=True):
         if isinstance(node.op, Conv) and not node.op.order and graph.tensors[node.inputs[0]].size:
             repeats[position] += 1
             part = f"_part{repeats[position]}" if repeats[position] > 1 else ""

@@ -137,6 +137,8 @@ def _linear(node: OnnxNode, places: dict[int, Array]) -> Pending:
 def _cubic(node: OnnxNode, places: dict[int, Array]) -> Outcome:
     """One axis after another, the last first."""
     x, a = node.real(), np.float32(node.attribute("cubic_coeff_a", float, -0.75))
+    if node.is_onnxruntime and min(places) < len(x.shape) - 2:  # there it has another kernel, made for antialiasing
+        node.builder.lower_mark("borrowed")
     offsets = np.arange(-1, 3, dtype=np.float32)[:, None]
     y: Outcome = x
     for axis, coordinates in reversed(places.items()):

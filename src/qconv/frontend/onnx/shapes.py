@@ -35,4 +35,7 @@ def _range(node: OnnxNode) -> Outcome:
     if not np.isfinite(count):
         raise InvalidValueError(f"expected a finite range, got {start} to {limit} in steps of {step}")
     node.builder.limits.check_tensor(node.origin.name, (length := max(int(count), 0),), 8)
+    node.builder.budget.spend(8 * length)
+    if node.is_onnxruntime and length:  # it adds one step after another
+        return np.cumsum(np.concatenate([start[None], np.full(length - 1, step)]), dtype=start.dtype)
     return (start + np.arange(length) * step).astype(start.dtype)

@@ -118,7 +118,9 @@ class TfliteNode(NodeView):
         """Options that are 0 do not count, because a table always holds all of them."""
         operands = [self.data, *(self.tensor(name) for name in self.origin.inputs if name)]
         options = {name: value for name, value in self.origin.attributes.items() if value}
-        return list(features_of([x.dtype for x in operands], self.data.shape, options))
+        # Either side of an operator that broadcasts may have the higher rank.
+        sides = operands[1:3] if REGISTRY[self.kind].least == 2 and not REGISTRY[self.kind].constants else operands[:1]
+        return list(features_of([x.dtype for x in operands], max((x.shape for x in sides), key=len), options))
 
     def constant(self, values: Any, dtype: DType) -> Tensor:
         return self.builder.constant(np.asarray(values, dtype))

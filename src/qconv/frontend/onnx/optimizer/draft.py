@@ -84,7 +84,7 @@ class Draft:
         """The file's name for each added tensor that has the same value."""
         self.retired: dict[DraftNode, bool] = {}
         """The file's nodes that are gone but still checked, and whether each is still traced."""
-        self.needs_int8_option = False
+        self.needs_int8_option, self._has_open_sizes = False, source.has_open_sizes
         self.changes = self._added = 0
         self._shaped_like: dict[str, str | Shape] = {}
         self._types: dict[str, DType] = {}
@@ -193,6 +193,12 @@ class Draft:
     def static_shape(self, name: str) -> Shape | None:
         like = self._shape_source(name)
         return None if isinstance(like, str) and not self.inference.is_static(like) else self.shape(name)
+
+    def known_sizes(self, name: str) -> tuple[int | None, ...]:
+        """Of a tensor of known rank. If only the batch is open, that is taken to stay the first axis."""
+        if (shape := self.static_shape(name)) is not None:
+            return shape
+        return (None,) * (self.rank(name) or 0) if self._has_open_sizes else (None, *self.shape(name)[1:])
 
     def new_tensor(self, like: str | Shape, dtype: DType | None = None) -> str:
         """With the shape and the layout of another, or with this shape."""

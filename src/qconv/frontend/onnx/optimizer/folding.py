@@ -93,8 +93,8 @@ def _suits_gemm(draft: Draft, product: DraftNode, bias: str) -> bool:
         columns = weights[not product.integer("transB", 0)]
         if shape[-1] == columns or len(shape) == 1:
             return shape[-1] == columns
-    *rows, columns = draft.shape(product.output)
-    return draft.shape(bias) in ((columns,), (1, columns), (*rows, 1), (*rows, columns))
+    *rows, columns = draft.known_sizes(product.output)
+    return draft.known_sizes(bias) in ((columns,), (1, columns), (*rows, 1), (*rows, columns))
 
 
 def add_into_matmul(draft: Draft) -> None:

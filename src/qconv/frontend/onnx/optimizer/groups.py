@@ -142,21 +142,23 @@ def _factors(group: _Group, axis: int, int8_allowed: bool) -> tuple[DraftNode, D
     return None if signed and not (int8_allowed and group.draft.code_type(w) == INT8) else (x, w)
 
 
-def _integer_bias(group: _Group, x: DraftNode, w: DraftNode, tolerance: float) -> str | None:
+def _integer_bias(group: _Group) -> str | None:
     """The int32 codes, which are added to the sums unchanged. It is empty if there is no bias, and None if no fit."""
     draft = group.draft
     if not group.node.input(2):
         return ""
     if not (bias := group.above[2]) or not bias.input(0) or draft.code_type(bias) != INT32:
         return None
-    stated, *factors = (draft.floats(node.input(1)) for node in (bias, x, w))
-    if stated is None or factors[0] is None or factors[1] is None:
-        return None
-    stated, expected = stated.reshape(-1), (factors[0] * factors[1]).reshape(-1)
-    if len({1, stated.size, expected.size}) > 2 or (abs(stated - expected) > 1e-6 + tolerance * abs(expected)).any():
-        return None
     zero_points = draft.stored.get(bias.inputs[2]) if bias.input(2) else np.zeros(1)
     return None if zero_points is None or zero_points.any() else bias.inputs[0]
+
+
+def _has_the_scale_of_the_sums(draft: Draft, bias: DraftNode, x: DraftNode, w: DraftNode) -> bool:
+    stated, of_input, of_weights = (draft.floats(node.input(1)) for node in (bias, x, w))
+    if stated is None or of_input is None or of_weights is None or len({1, stated.size, of_weights.size}) > 2:
+        return False
+    stated, expected = stated.reshape(-1), (of_input * of_weights).reshape(-1)
+    return bool((abs(stated - expected) <= 1e-6 + _BIAS_SCALE_TOLERANCE * abs(expected)).all())
 
 
 def _conv(group: _Group) -> bool:
@@ -169,7 +171,9 @@ def _conv(group: _Group) -> bool:
         found = _factors(group, 0, draft.rules.fuses_int8) if is_depthwise else None
     if not found or not group.below or not group.has_one_type(found[0]):
         return False
-    if (bias := _integer_bias(group, *found, _BIAS_SCALE_TOLERANCE)) is None:
+    if (bias := _integer_bias(group)) is None:
+        return False
+    if bias and (above := group.above[2]) and not _has_the_scale_of_the_sums(draft, above, *found):
         return False
     inputs = *group.with_parameters(*found), *group.stated(group.below), bias
     group.become(TRANSPOSED_CONV if transposed else "QLinearConv", inputs)
@@ -195,11 +199,12 @@ def _gemm(group: _Group) -> bool:
         return False
     if not (group.ends_in_float or group.has_one_type(found[0])):
         return False
-    if (bias := _integer_bias(group, *found, np.inf)) is None:
+    if (bias := _integer_bias(group)) is None:
         return False
     if bias and not node.number("alpha", 1.0) == node.number("beta", 1.0) == 1:
         return False
     output = group.stated(group.below) if group.below else ()
+    node.attributes = {name: value for name, value in node.attributes.items() if name != "beta"}
     group.become(MICROSOFT + "QGemm", (*group.with_parameters(*found), bias, *output))
     return True
 
@@ -209,8 +214,9 @@ def _weights_only(group: _Group) -> None:
     draft, node = group.draft, group.node
     if "Conv" in node.kind or draft.profile.family != "onnx" or draft.writer(node.inputs[0], IN_BLOCKS):
         return
-    is_wide = bool(group.above[0] and draft.code_type(group.above[0]) in (INT16, UINT16))
-    if (group.above[0] and not is_wide) or not (group.ends_in_float or is_wide):
+    if not group.ends_in_float and (group.clamp or not group.below):
+        return
+    if any(draft.code_type(each) not in (INT16, UINT16) for each in (group.above[0], group.below) if each):
         return
     if not (w := group.operand(1, 1)) or not all(name in draft.stored for name in w.inputs if name):
         return

@@ -42,7 +42,7 @@ def _unchanged_input(draft: Draft, node: DraftNode) -> int | None:
             sizes, rank = draft.listed(node, 1, ""), draft.rank(x)
             if not sizes or rank is None or rank < len(sizes):
                 return None
-            same = all(new in (1, old) for new, old in zip(sizes, draft.shape(x)[-len(sizes) :], strict=True))
+            same = all(new in (1, old) for new, old in zip(sizes, draft.known_sizes(x)[-len(sizes) :], strict=True))
             return 0 if same else None
     for kept in (0, 1) if node.kind in ("Add", "Mul") else (0,):
         other = draft.stored.get(node.inputs[1 - kept])

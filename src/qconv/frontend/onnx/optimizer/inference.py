@@ -1,10 +1,10 @@
 """Answers the passes' questions about shapes and types, by lowering as much of the file as each needs."""
 
 from dataclasses import replace
-from functools import cached_property
 
 from qconv.arithmetic.profile import Fidelity
 from qconv.arithmetic.types import Array, DType
+from qconv.forking import cached_property
 from qconv.frontend.builder import Builder
 from qconv.frontend.onnx.fused import split_activations
 from qconv.frontend.onnx.lowering import lower_node

@@ -4,6 +4,7 @@ Where they do, new pairs meet. Where they pass, an operator gets its operands in
 differently.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,7 +21,7 @@ _REDUCTIONS |= {"ReduceL1", "ReduceL2", "ArgMin", "ArgMax"}
 _POOLS = (MICROSOFT + "QLinearAveragePool", MICROSOFT + "QLinearGlobalAveragePool")
 _SOFTMAXES = ("Softmax", "LogSoftmax", MICROSOFT + "QLinearSoftmax")
 _OF_FIRST_INPUT = {
-    *(kind for kind in activations.ELEMENTWISE if kind not in ("Elu", "Mish", "Swish") and MICROSOFT not in kind),
+    *(kind for kind in activations.ELEMENTWISE if kind not in ("Mish", "Swish") and MICROSOFT not in kind),
     *(
         "Identity",
         "CastLike",
@@ -96,18 +97,40 @@ def final_layouts(draft: Draft) -> dict[str, Layout]:
 class _Pushing:
     def __init__(self, draft: Draft, on_cpu: bool) -> None:
         self.draft, self.on_cpu = draft, on_cpu
-        self._leads_to_transpose: set[str] = set()
+        self._ahead = defaultdict[str, set[Layout | None]](set)
+        """For each tensor, the transpositions that it leads to through nodes that can be crossed."""
 
     def run(self) -> None:
         draft, nodes = self.draft, self.draft.ordered()
         for node in reversed(nodes):
-            if node.kind == "Transpose" or not self._leads_to_transpose.isdisjoint(node.outputs):
-                self._leads_to_transpose.update(node.inputs[index] for index in _crossed(node))
+            ahead = {order_of(node)} if node.kind == "Transpose" else self._ahead_of(node)
+            for index in _crossed(node) if ahead else ():
+                self._ahead[node.inputs[index]] |= ahead
         for node in nodes:
             for index in _crossed(node) if node in draft else ():
                 above = draft.writer(node.inputs[index])
                 if above and (order := order_of(above)) and self._cross(node, above, order):
                     break
+
+    def _ahead_of(self, node: DraftNode) -> set[Layout | None]:
+        return {order for name in node.outputs for order in self._ahead.get(name, ())}
+
+    def _will_go(self, node: DraftNode, order: Layout) -> bool:
+        """Whether the runtime expects a transposition of the node's outputs to cancel or merge further on."""
+        ahead, outputs = self._ahead_of(node), list(filter(None, node.outputs))
+        if not ahead or any(map(self.draft.is_output, outputs)):
+            return False
+        return inverse(order) in ahead or all(len(self.draft.edges(name)) <= 1 for name in outputs)
+
+    def _breaks_a_group(self, node: DraftNode, above: DraftNode, order: Layout) -> bool:
+        """A transposition leaves its own group only if it can cross the next one too."""
+        draft = self.draft
+        if self.on_cpu or node.kind not in QUANTIZE or not draft.writer(above.inputs[0], *DEQUANTIZE):
+            return False
+        below = [
+            each for reader in draft.readers(node.output) for name in reader.outputs for each in draft.readers(name)
+        ]
+        return not any(each.kind == "Transpose" or self._will_go(each, order) for each in below)
 
     def _cross(self, node: DraftNode, above: DraftNode, order: Layout) -> bool:
         draft = self.draft
@@ -121,6 +144,8 @@ class _Pushing:
                 draft.retire(node)
             draft.retire_if_unread(above)
             return True
+        if self._breaks_a_group(node, above, order):
+            return False
         inputs = _crossed(node)
         if len(inputs) > 1:
             inputs = [index for index in inputs if draft.rank(node.inputs[index]) != 0]
@@ -183,7 +208,7 @@ class _Pushing:
         """Whether less is transposed afterwards, counted in axes of more than one index."""
         if self.on_cpu and (node.kind == "MaxPool" or self._is_linear_resize_of_bytes(node)):
             return True
-        leads = not self._leads_to_transpose.isdisjoint(node.outputs)
+        leads = self._will_go(node, order)
         varying = [node.inputs[index] for index in inputs if not self._is_constant(node.inputs[index])]
         signs = [self._cost_sign(name, order) for name in varying]
         if -1 not in signs or (leads and 1 not in signs):
@@ -206,11 +231,8 @@ class _Pushing:
         return -(own == order and all(reader.kind in _CROSSED_INPUTS for reader in self.draft.readers(above.output)))
 
     def _weight(self, name: str) -> int:
-        draft = self.draft
-        if draft.rank(name) is None:
-            return _UNKNOWN_WEIGHT
-        shape = draft.shape(name)
-        return sum(size != 1 for size in shape) + (shape[:1] == (1,) and draft.static_shape(name) is None)
+        is_unknown = self.draft.rank(name) is None
+        return _UNKNOWN_WEIGHT if is_unknown else sum(size != 1 for size in self.draft.known_sizes(name))
 
     def _result_order(self, node: DraftNode, order: Layout) -> Layout | None:
         """What becomes of `order` at the node's outputs, or None if it cannot pass."""
