@@ -171,3 +171,34 @@ def test_a_bad_dump_gets_a_message_that_names_the_cause(tmp_path, content, name,
 def test_other_bad_dumps(observed):
     with pytest.raises(qconv.QConvError):
         read_dump(observed, GRAPH)
+
+
+CONV = "1 -2 3 -4 5 -6"
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        f"block/conv:0: {CONV} (12 ms)\nscores: {DECIMAL}",
+        f"block/conv:0: {CONV} took 12 ms\nscores: {DECIMAL} OK",
+        f"block/conv:0: {CONV} [INFO] heap: 1200\nscores: {DECIMAL}",
+        f"block/conv:0: {CONV} // time: 12\nscores: {DECIMAL}",
+        f"block/conv:0: {CONV} scores: {DECIMAL}",
+        f"block/conv:0:\n{CONV} (12 ms)\nscores = [{DECIMAL}] done",
+        f"block/conv:0:\n1 -2 3\n-4 5 -6 done\nscores: {DECIMAL}",
+    ],
+)
+def test_words_after_the_values_do_not_hide_a_tensor(tmp_path, lines):
+    assert_holds(read(tmp_path, lines), "block/conv:0", "scores")
+
+
+@pytest.mark.parametrize("line", [f"{CONV}INFO: wifi up", "1 -2 3 -4 5 -6 7 8 ms", f"{CONV}I (1200) main: tick"])
+def test_a_message_joined_to_a_value_is_refused_by_line(tmp_path, line):
+    with pytest.raises(qconv.QConvError, match="line 2: expected 6 values"):
+        read(tmp_path, f"scores: {DECIMAL}\nblock/conv:0: {line}")
+
+
+@pytest.mark.parametrize("line", ["block/conv:0: 1 -2 lost", f"# block/conv:0: {CONV}", "block/conv:0: overflow"])
+def test_a_tensor_that_is_named_and_not_read_is_reported(tmp_path, line):
+    (remark,) = read(tmp_path, f"scores: {DECIMAL}\n{line}").remarks
+    assert "line 2: names tensor 'block/conv:0', which was not compared" in remark

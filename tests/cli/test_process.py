@@ -10,7 +10,7 @@ import pytest
 import qconv
 from qconv.analysis.peers import PEERS
 from qconv.io.files import generated_folder
-from tests.cli.support import DIGIT, TFLITE, invoke, onnx_quantizer, saved, text_of
+from tests.cli.support import DIGIT, TFLITE, error_of, invoke, onnx_quantizer, saved, text_of
 
 
 def python(*arguments, **options):
@@ -36,6 +36,20 @@ def test_a_closed_pipe_ends_quietly(options):
     result = python("-m", "qconv", "profiles", *options, stdout=writer)
     os.close(writer)
     assert (result.returncode, result.stderr) == (141, "")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize("arguments", [["profiles"], ["profiles", "--json"], ["--help"], ["--version"]])
+def test_a_full_disk_is_one_line_and_no_verdict(arguments):
+    with open("/dev/full", "w") as full:
+        result = python("-m", "qconv", *arguments, stdout=full)
+    assert result.returncode == 2
+    assert result.stderr == "qconv: error: cannot write the output: No space left on device\n"
+
+
+def test_an_unforeseen_failure_is_one_line_and_no_verdict(monkeypatch):
+    monkeypatch.setattr("qconv.analysis.inspection_outputs.summarize", lambda *_: 1 / 0)
+    assert "ZeroDivisionError" in error_of("run", TFLITE, DIGIT)
 
 
 def test_ctrl_c_ends_quietly_and_leaves_no_half_written_folder(tmp_path, monkeypatch):

@@ -1,12 +1,14 @@
 """The ONNX backend and the reference evaluator's plug-in."""
 
 import re
+from contextlib import suppress
 from importlib import import_module
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper, numpy_helper
 from onnx.backend.test.case import node as node_cases
+from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
 
 from qconv import QConvError
@@ -27,10 +29,28 @@ def test_the_official_cases_with_zero_tolerance():
     for name in (*MODULES.split(), "maxpool"):
         import_module(f"{node_cases.__name__}.{name}")
     cases = [case for case in node_cases._NodeTestCases if OFFICIAL.fullmatch(case.name)]
-    assert len(cases) == 21
+    assert len({case.name for case in cases}) == 21
     for case in cases:
         for inputs, outputs in case.data_sets:
             assert_same(Backend.prepare(case.model).run(inputs), [np.asarray(output) for output in outputs])
+
+
+@pytest.mark.tools
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # some cases overflow as they are made
+def test_every_official_case_passes_or_is_refused():
+    passed = 0
+    for case in load_model_tests(kind="node"):
+        with suppress(QConvError):
+            prepared = Backend.prepare(case.model, engine="reference")
+            for inputs, outputs in case.data_sets:
+                for found, expected in zip(prepared.run(_arrays(inputs)), _arrays(outputs), strict=True):
+                    np.testing.assert_allclose(found, expected, case.rtol, case.atol, err_msg=case.name, strict=True)
+            passed += 1
+    assert passed > 1100
+
+
+def _arrays(values):
+    return [numpy_helper.to_array(x) if isinstance(x, TensorProto) else x for x in values]
 
 
 def test_one_node_devices_and_compatibility():

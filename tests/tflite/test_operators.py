@@ -5,6 +5,7 @@ import os
 
 import numpy as np
 import pytest
+from tests.runtimes.tflite_exemptions import is_exempt
 
 import qconv
 from qconv.analysis.inspection import inspect_model
@@ -35,18 +36,19 @@ def test_every_operator_has_cases():
 
 @pytest.mark.parametrize("runtime", tflite_oracles.RUNTIMES)
 @pytest.mark.parametrize(("kind", "dtype"), tflite_cases.CASES)
-def test_a_node_equals_the_runtime_unless_it_is_marked_borrowed(kind, dtype, runtime):
+def test_a_node_equals_the_runtime_unless_it_is_listed_as_borrowed(kind, dtype, runtime):
     for seed in seeds(kind, dtype):
         content, inputs = tflite_cases.make(kind, dtype, seed)
         model = qconv.load(content, runtime, engine="reference")
         marks, outputs = fidelities(model), model.run(inputs)
         assert [(y.shape, y.dtype) for y in outputs] == [(info.shape, info.dtype) for info in model.outputs]
         if "borrowed" in marks:
-            continue  # the runtime refuses it, aborts, or leaves part of the output to whatever memory held
+            assert is_exempt(runtime, kind, dtype), f"seed {seed}"
+            continue
         try:
             observed = tflite_oracles.run(runtime, content, inputs).outputs
         except tflite_oracles.RefusedError:
-            assert "inexact" in marks, f"seed {seed}"
+            assert "verified" not in marks, f"seed {seed}"
         else:
             assert outputs_agree(outputs, observed, exact="inexact" not in marks), f"seed {seed}"
 

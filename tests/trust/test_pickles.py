@@ -20,7 +20,7 @@ from tests.support import onnx_oracles, tflite_oracles
 from tests.trust.pickles import write
 
 RUNNABLES = ("tflite model", "custom model", "onnx model", "qlinear conv", "custom layer", "conv integer")
-WRITERS = [(0, 2), (0, 5), (1, 2)]
+WRITERS = [(0, 2), (0, 5), (1, 2), (2, 2)]
 """Format and protocol."""
 NAMED_BY_FORMAT_0 = {
     "api.model": {"Model", "TensorInfo"},

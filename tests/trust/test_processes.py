@@ -2,6 +2,7 @@
 
 import gc
 import signal
+import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 import qconv
+from tests.cli.support import EXAMPLES
 from tests.support.processes import chain, finish, run, start
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, signals or /proc")
@@ -93,6 +95,33 @@ def test_fork_after_load_and_during_a_compilation(tmp_path):
         check(model)
     """
     run(script, QCONV_CACHE_DIR=str(tmp_path))
+
+
+@linux_only
+@pytest.mark.parametrize("moments", [4, pytest.param(24, marks=pytest.mark.tools)])
+def test_fork_at_many_moments_of_a_first_load_and_run(moments, tmp_path):
+    """Each trial is a process that has imported and compiled nothing yet."""
+    script = f"""
+import os, signal, sys, threading, time, numpy as np
+from pathlib import Path
+def trial(delay):
+    os.environ["QCONV_CACHE_DIR"] = {str(tmp_path)!r} + f"/{{delay}}"
+    import qconv
+    def first_run():
+        return qconv.load({str(EXAMPLES / "digits.onnx")!r}, threads=2).run(np.ones((1, 8, 8), np.float32))[0]
+    thread = threading.Thread(target=first_run)
+    thread.start()
+    time.sleep(delay)
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        os._exit(not first_run().size)
+    return os.waitpid(child, 0)[1]
+for moment in range({moments}):
+    if (process := os.fork()) == 0:
+        os._exit(bool(trial(0.003 * 400 ** (moment / {moments}))))
+    assert os.waitpid(process, 0)[1] == 0, moment
+"""
+    subprocess.run([sys.executable, "-W", "ignore", "-c", script], check=True)
 
 
 @linux_only

@@ -80,6 +80,12 @@ def log(x: Term) -> Term:
 
 
 @in_float64
+def log1p(x: Term) -> Term:
+    rounded = 1 + x
+    return where(equal(rounded, 1), x, log(rounded) * (x / (rounded - 1)))
+
+
+@in_float64
 def softplus(x: Term) -> Term:
     small = exp(-abs(x))
     rounded = small + 1  # the quotient below takes out the error of this rounding

@@ -62,7 +62,7 @@ class Graph:
         return [f"not verified under {profile}: {count} layer{'s' * (count > 1)} ({marks}), first #{first}"]
 
     def positions(self) -> list[int]:
-        """For each node, the `#N` of its output or, if the file has no name for that, of the first tensor it leads to."""
+        """For each node, the `#N` of its output or, if that has no name, of the first tensor that it leads to."""
         found = {name: position for position, name in enumerate(self.traced)}
         for node in reversed(self.nodes):
             found |= {name: found[node.output] for name in node.inputs if self.tensors[name].internal}

@@ -141,8 +141,8 @@ def _in_samples(values: Array, info: TensorInfo) -> Array:
 def _raw_values(content: bytes, info: TensorInfo) -> Array:
     size = abs(math.prod(_sizes(info))) * info.dtype.itemsize
     mismatch = (
-        f"expected .npy, .npz, an image, or {size:,} raw bytes for each sample of {info.dtype} {list(info.shape or ())}; "
-        f"found {len(content):,} bytes"
+        f"expected .npy, .npz, an image, or {size:,} raw bytes for each sample of {info.dtype} "
+        f"{list(info.shape or ())}; found {len(content):,} bytes"
     )
     if not size or len(content) % size:
         raise InvalidValueError(mismatch)

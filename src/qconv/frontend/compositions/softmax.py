@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from qconv.arithmetic import elementwise, functions
-from qconv.arithmetic.expr import Term, bit_length, cast, clip, expect, lookup, reinterpret, saturate, where
+from qconv.arithmetic.expr import Term, bit_length, cast, clip, equal, expect, lookup, reinterpret, saturate, where
 from qconv.arithmetic.fixed_point import high_product, logarithm, reciprocal_of_one_plus
 from qconv.arithmetic.rounding import round_float, shift_right
 from qconv.arithmetic.summation import SumOrder
@@ -54,6 +54,26 @@ def softmax(
     if not divides:
         return Map(elementwise.multiply), exponentials, emit(Map(elementwise.reciprocal), total)
     return Map(elementwise.divide), exponentials, total
+
+
+def _apart_from_top(shifted: Term, *, exp: Term) -> Term:
+    return where(equal(shifted, 0), 0, exp(shifted))
+
+
+def _is_top(shifted: Term) -> Term:
+    return cast(equal(shifted, 0), shifted.dtype)
+
+
+def _log_of_total(others: Term, tops: Term) -> Term:
+    return functions.log1p(others + (tops - 1))
+
+
+def precise_log_softmax(emit: Emit, x: Tensor, axes: Axes, exp: Term, order: SumOrder) -> Last:
+    """The maximum's 1 stays out of the sum, which would lose what is small beside it."""
+    shifted = emit(Map(exponent, beta=1), x, emit(Reduce("max", axes), x))
+    total = Reduce("sum", axes, order=order)
+    others, tops = (emit(total, emit(op, shifted)) for op in (Map(_apart_from_top, exp=exp), Map(_is_top)))
+    return Map(elementwise.subtract), shifted, emit(Map(_log_of_total), others, tops)
 
 
 def exponential(x: Term, top: Term, *, table: Array) -> Term:
@@ -120,7 +140,7 @@ def divided_softmax(e: Term, total: Term, *, steps: float, zero_point: int, dtyp
 
 
 def by_division(emit: Emit, x: Tensor, axes: Axes, table: Array, steps: float, zero_point: int, dtype: DType) -> Last:
-    """half-even((e * steps) / sum) + zero point in float64, from a float32 sum in order. Past int32 it gives the minimum."""
+    """half-even((e * steps) / sum) + zero point in float64, with a float32 sum in order. Past int32, the minimum."""
     _, e = _exponentials(emit, x, axes, table)
     return Map(divided_softmax, steps=steps, zero_point=zero_point, dtype=dtype), e, emit(Reduce("sum", axes), e)
 

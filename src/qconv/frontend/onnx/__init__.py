@@ -1,6 +1,7 @@
 """Lowers ONNX graphs in the three forms that quantizers write: QOperator, QDQ and dynamic."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -29,7 +30,8 @@ from qconv.frontend.onnx.node import REGISTRY
 from qconv.frontend.onnx.optimizer.session import optimized
 from qconv.frontend.onnx.passes import pipeline
 from qconv.frontend.onnx.passes.graph import Survey, nodes_of
-from qconv.frontend.onnx.tensors import Tensors
+from qconv.frontend.onnx.passes.log_softmax import join_log_softmaxes
+from qconv.frontend.onnx.tensors import Layouts, Tensors
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
 
 OPERATORS = tuple(sorted([*REGISTRY, "Constant"]))
@@ -64,9 +66,11 @@ def _refusal(node: SourceNode) -> str | None:
 def lower_nodes(source: SourceGraph, builder: Builder) -> None:
     # Scales come from the file, so the arithmetic on them may overflow as the runtime's does.
     with np.errstate(all="ignore"):
-        graph, layouts = (
-            optimized(source, builder) if builder.profile.onnx.optimizes else (pipeline.as_written(source), dict)
-        )
+        layouts: Callable[[], Layouts] = dict
+        if builder.profile.onnx.optimizes:
+            graph, layouts = optimized(source, builder)
+        else:
+            graph = join_log_softmaxes(pipeline.as_written(source))
         tensors = Tensors(Survey(split_activations(graph)), builder, layouts)
         for node in nodes_of(pipeline.on_integers(_with_parameters_folded(tensors))):
             lower_node(tensors, node)

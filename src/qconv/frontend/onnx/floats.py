@@ -151,7 +151,9 @@ def product(
 
 def softmax_of(node: OnnxNode, x: Tensor, axes: tuple[int, ...]) -> Pending:
     emit, log = node.inner_as("inexact"), node.kind == "LogSoftmax"
-    if not _in_mlas(node, x.dtype):
+    if log and node.rules.floats == "numpy":
+        last = softmax.precise_log_softmax(emit, x, axes, numpy_math.exp, "pairwise")
+    elif not _in_mlas(node, x.dtype):
         last = softmax.softmax(emit, x, axes, numpy_math.exp, "pairwise", log=log)
     elif node.rules.float_lanes == 8:
         last = softmax.softmax(emit, x, axes, mlas.softmax_exp, "eight-masked-lanes", log=log, divides=False)

@@ -27,7 +27,8 @@ def _in_single_precision(lower: Callable[[OnnxNode], Outcome]) -> Callable[[Onnx
     """For an operator of several steps, whose float16 values are widened first and rounded once."""
 
     def widened(node: OnnxNode) -> Outcome:
-        if node.input().dtype != FLOAT16:
+        # onnx.reference takes each step of a softmax in float16.
+        if node.input().dtype != FLOAT16 or (node.kind == "Softmax" and node.rules.floats == "numpy"):
             return lower(node)
         single = Map(elementwise.convert, dtype=FLOAT32)
         names = tuple(name and node.inner(single, node.tensor(name)).name for name in node.origin.inputs)

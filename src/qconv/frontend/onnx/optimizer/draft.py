@@ -54,6 +54,9 @@ class DraftNode:
     def number(self, name: str, default: float) -> float | None:
         return value if isinstance(value := self.attributes.get(name, default), float) else None
 
+    def has_text(self, name: str, *values: str) -> bool:
+        return isinstance(value := self.attributes.get(name), str) and value in values
+
     def integers(self, name: str) -> list[int] | None:
         value = self.attributes.get(name)
         return value.reshape(-1).tolist() if isinstance(value, np.ndarray) and value.dtype.kind == "i" else None

@@ -6,7 +6,6 @@ import numpy as np
 
 from qconv.arithmetic.types import FLOAT32, INT64, Array
 from qconv.frontend.onnx.optimizer.draft import Draft, DraftNode
-from qconv.frontend.onnx.passes.graph import has_attribute
 
 
 def _next(draft: Draft, node: DraftNode, *kinds: str) -> DraftNode | None:
@@ -93,8 +92,8 @@ def _suits_gemm(draft: Draft, product: DraftNode, bias: str) -> bool:
         columns = weights[not product.integer("transB", 0)]
         if shape[-1] == columns or len(shape) == 1:
             return shape[-1] == columns
-    *rows, columns = draft.known_sizes(product.output)
-    return draft.known_sizes(bias) in ((columns,), (1, columns), (*rows, 1), (*rows, columns))
+    *rows, width = draft.known_sizes(product.output)
+    return draft.known_sizes(bias) in ((width,), (1, width), (*rows, 1), (*rows, width))
 
 
 def add_into_matmul(draft: Draft) -> None:
@@ -178,4 +177,4 @@ def pad_into_window(draft: Draft) -> None:
 
 
 def _has_default(node: DraftNode, attribute: str, default: str) -> bool:
-    return attribute not in node.attributes or has_attribute(node, attribute, default)
+    return attribute not in node.attributes or node.has_text(attribute, default)

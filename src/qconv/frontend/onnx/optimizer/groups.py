@@ -18,7 +18,6 @@ from qconv.frontend.onnx.passes.graph import (
     MICROSOFT,
     QUANTIZE,
     TRANSPOSED_CONV,
-    has_attribute,
 )
 
 _MOVERS = (
@@ -113,7 +112,7 @@ def _mover(group: _Group) -> None:
     draft, node, above, below = group.draft, group.node, group.above[0], group.below
     if not above or not below or group.clamp or any(group.above[1:]) or not are_alike(draft, above, below):
         return
-    if node.kind == "Resize" and has_attribute(node, "mode", "linear", "cubic"):
+    if node.kind == "Resize" and node.has_text("mode", "linear", "cubic"):
         return
     if (found := parameters(draft, below)) and 0 < found[0] < np.inf and (node.kind != "MaxPool" or draft.opset >= 12):
         group.become(node.kind, (above.inputs[0], *node.inputs[1:]))
@@ -128,6 +127,8 @@ def _elementwise(group: _Group) -> None:
         return
     attributes: dict[str, Any] = {}
     if node.kind == "Softmax":
+        if group.draft.single(group.below.inputs[1]) is None:
+            return
         opset = group.draft.opset
         attributes = {"opset": opset, "axis": node.attributes.get("axis", -1 if opset >= 13 else 1)}
     inputs = *group.with_parameters(*operands), *group.stated(group.below)

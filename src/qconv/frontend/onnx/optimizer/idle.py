@@ -59,8 +59,8 @@ def merge_relu_into_clip(draft: Draft) -> None:
         low = draft.single(clip.input(1)) if clip.input(1) else np.zeros((), draft.dtype(relu.output))
         if low is not None:
             draft.bypass(relu)
-            low = draft.constant(np.asarray(np.maximum(low, np.zeros_like(low))))
-            draft.change(clip, inputs=(clip.inputs[0], low, *clip.inputs[2:]))
+            raised = draft.constant(np.asarray(np.maximum(low, np.zeros_like(low))))
+            draft.change(clip, inputs=(clip.inputs[0], raised, *clip.inputs[2:]))
 
 
 def merge_equal_nodes(draft: Draft) -> None:

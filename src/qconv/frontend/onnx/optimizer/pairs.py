@@ -162,11 +162,12 @@ def make_unsigned(draft: Draft) -> None:
 def drop_if_idle(draft: Draft, quantizer: DraftNode) -> None:
     """A quantization that only undoes the dequantization before it."""
     above = draft.writer(quantizer.inputs[0], *DEQUANTIZE)
-    if above and draft.only_reader(above.output) and draft.only_reader(quantizer.output):
-        if are_alike(draft, above, quantizer):
-            draft.redirect(quantizer.output, above.inputs[0])
-            draft.retire(above, traced=False)
-            draft.retire(quantizer)
+    if not (above and draft.only_reader(above.output) and draft.only_reader(quantizer.output)):
+        return
+    if are_alike(draft, above, quantizer):
+        draft.redirect(quantizer.output, above.inputs[0])
+        draft.retire(above, traced=False)
+        draft.retire(quantizer)
 
 
 def drop_idle_requantizations(draft: Draft) -> None:

@@ -4,6 +4,7 @@ Where they do, new pairs meet. Where they pass, an operator gets its operands in
 differently.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -14,7 +15,7 @@ from qconv.frontend.node import MANY
 from qconv.frontend.onnx import activations, binary
 from qconv.frontend.onnx.optimizer import pairs
 from qconv.frontend.onnx.optimizer.draft import OUTPUT, Draft, DraftNode, Layout
-from qconv.frontend.onnx.passes.graph import DEQUANTIZE, MICROSOFT, QUANTIZE, has_attribute
+from qconv.frontend.onnx.passes.graph import DEQUANTIZE, MICROSOFT, QUANTIZE
 
 _REDUCTIONS = {"ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare"}
 _REDUCTIONS |= {"ReduceL1", "ReduceL2", "ArgMin", "ArgMax"}
@@ -181,10 +182,10 @@ class _Pushing:
         """Give an input the inverse of `order`."""
         draft = self.draft
         above = draft.writer(x := node.inputs[index])
-        if above and above.kind in DEQUANTIZE and order_of(draft.writer(above.input(0))) == order:
-            if draft.only_reader(x):
-                self.move_through(above, order, (0,), order)
-                above = draft.writer(x := node.inputs[index])
+        is_private = above and above.kind in DEQUANTIZE and draft.only_reader(x)
+        if above and is_private and order_of(draft.writer(above.input(0))) == order:
+            self.move_through(above, order, (0,), order)
+            above = draft.writer(x := node.inputs[index])
         own = order_of(above)
         if above and own and len(own) == len(order):
             source, rest = above.inputs[0], chained(own, inverse(order))
@@ -211,15 +212,18 @@ class _Pushing:
         leads = self._will_go(node, order)
         varying = [node.inputs[index] for index in inputs if not self._is_constant(node.inputs[index])]
         signs = [self._cost_sign(name, order) for name in varying]
-        if -1 not in signs or (leads and 1 not in signs):
-            return -1 in signs
+        if -1 not in signs:
+            return False
+        if leads and 1 not in signs:  # the sizes matter only if all are 1, and asking for them takes time
+            shape = self.draft.static_shape(node.output) if node.kind in QUANTIZE else None
+            return shape is None or math.prod(shape) != 1
         if len(signs) == 1 and (node.kind in activations.ELEMENTWISE or node.kind in (*QUANTIZE, *DEQUANTIZE)):
             return False
         cost = sum(sign * self._weight(name) for sign, name in zip(signs, varying, strict=True))
         return cost + (0 if leads else max(map(self._weight, filter(None, node.outputs)))) < 0
 
     def _is_linear_resize_of_bytes(self, node: DraftNode) -> bool:
-        is_linear = node.kind == "Resize" and has_attribute(node, "mode", "linear")
+        is_linear = node.kind == "Resize" and node.has_text("mode", "linear")
         return is_linear and self.draft.dtype(node.inputs[0]) in BYTE_TYPES
 
     def _cost_sign(self, name: str, order: Layout) -> int:
@@ -300,6 +304,8 @@ def _complete_group(draft: Draft, above: DraftNode) -> None:
         return
     if pairs.is_per_tensor(draft, above, or_default=True):
         pairs.insert_pair(draft, transpose.output, above)
-    elif (order := order_of(transpose)) and (axis := above.integer("axis", 1)) is not None:
-        if above.inputs[0] in draft.stored and draft.held.keys().isdisjoint((above.output, transpose.output)):
-            pairs.insert_pair(draft, transpose.output, above, order.index(axis % len(order)))
+        return
+    order, axis = order_of(transpose), above.integer("axis", 1)
+    is_weights = above.inputs[0] in draft.stored and draft.held.keys().isdisjoint((above.output, transpose.output))
+    if order and axis is not None and is_weights:
+        pairs.insert_pair(draft, transpose.output, above, order.index(axis % len(order)))

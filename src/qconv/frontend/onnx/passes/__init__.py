@@ -1,1 +1,1 @@
-"""Passes from source graph to source graph that keep values in integers where they can. No result changes."""
+"""Passes from source graph to source graph that keep values in integers where they can."""
