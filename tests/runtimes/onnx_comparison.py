@@ -47,6 +47,7 @@ REFERENCE_BUGS = {
     "BatchNormalization": lambda node: node.opset < 14,  # it trains
     "ConvTranspose": lambda node: node.attributes.get("group", 1) > 1,  # it mixes up the groups' biases
     "QLinearConv": lambda node: node.x.ndim != 4,  # it puts the weights' scales on another axis
+    "Range": lambda node: node.constants[2].dtype == np.float64,  # its step is the difference of the first two values
     "ReduceSumSquare": lambda node: node.x.dtype == np.int32,  # it returns int64
     "Slice": lambda node: np.any((node.constants[1] < -1) & (node.constants.get(4, 1) < 0)),  # it starts as Python does
     "Unsqueeze": lambda node: len(node.attributes.get("axes", ())) > 1,  # it adds one axis after another

@@ -39,7 +39,7 @@ def test_each_claimed_feature_is_compared_with_the_runtime(runtime):
 
 
 def test_every_verified_profile_has_a_runtime_that_is_compared():
-    verified = {name for name, profile in qconv.PROFILES.items() if profile.fidelity == "verified"}
+    verified = {name for name, profile in qconv.profiles.PROFILES.items() if profile.fidelity == "verified"}
     assert verified == set(evidence.RUNTIMES)
     assert set(evidence.RUNTIMES.values()) == set(RUNTIMES)
 

@@ -5,13 +5,13 @@ import os
 
 import numpy as np
 import pytest
-from tests.runtimes.tflite_exemptions import is_exempt
 
 import qconv
 from qconv.analysis.inspection import inspect_model
 from qconv.frontend.tflite import OPERATORS
 from qconv.graph.quantized import tabulated
 from qconv.profiles import PROFILES
+from tests.runtimes.tflite_exemptions import is_exempt
 from tests.support import tflite_cases, tflite_oracles
 from tests.support.tflite_checks import FLOAT_TOLERANCE, fidelities, lowered_nodes
 

@@ -101,7 +101,9 @@ class Profile(Rules):
             state = state | {"tflite": TfliteRules.unflattened(state["tflite"]), "onnx": OnnxRules(**state["onnx"])}
         super()._restore(state, version)
         if version < 2 and self.clips_pairs:  # only the AVX2 profile clipped before it had these rules
-            vars(self)["onnx"] = dataclasses.replace(self.onnx, fuses_int8=False, float_lanes=8)
+            vars(self)["onnx"] = dataclasses.replace(
+                self.onnx, fuses_int8=False, float_lanes=8, int8_groups_need_option=False
+            )
 
 
 def is_onnxruntime(profile: Profile) -> bool:

@@ -106,7 +106,7 @@ def _columns(rows: list[list[str]], header: list[str], known: set[str]) -> tuple
         is_titled = bool(_NAME_COLUMN.search(titles.get(index, "")))
         are_numbers = not is_text and len(set(cells)) == len(cells) and all(found)
         is_first_of_two = titled is None and len(numeric) == len(columns) == 2 and index == min(columns)
-        return is_text and any(found), is_text and is_distinct, are_numbers, is_titled and is_distinct, is_first_of_two
+        return is_text and any(found), is_text and is_distinct, is_titled and is_distinct, is_first_of_two, are_numbers
 
     others = [index for index in columns if index != titled and numeric != [index]]
     name = max(others, key=claim, default=None)

@@ -138,7 +138,7 @@ def _gelu(node: OnnxNode) -> Outcome:
 def _function_of(node: OnnxNode, kind: str, x: Tensor) -> Pending:
     in_mlas = node.rules.floats == "mlas"
     exact = kind in _EXACT or (kind in _EXACT_IN_MLAS and in_mlas)
-    if x.dtype != FLOAT32 and kind in (*_EXACT_IN_MLAS, "HardSwish"):  # MLAS has only float32 kernels
+    if x.dtype != FLOAT32 and kind in (*_EXACT_IN_MLAS, "HardSwish", "Softsign"):  # other kernels run
         exact = False
     return node.apply(_FUNCTIONS[kind].of(node), x, fidelity=None if exact else "inexact")
 

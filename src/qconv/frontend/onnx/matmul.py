@@ -94,6 +94,8 @@ def _with_scales(x: Quantized, scales: ArrayLike) -> Quantized:
 def _qlinear_matmul(node: OnnxNode) -> Outcome:
     a, b = node.operand(0), node.operand(3, axis=-1)
     encoding = node.encoding(6, a.codes.dtype)
+    if node.is_onnxruntime and a.codes.shape[-1:] == (0,):  # it does not write a result for empty sums
+        node.builder.lower_mark("inexact")
     if node.input(1).dtype != np.float16:
         return _product(node, a, b, encoding)
     # Half-precision scales give a half-precision multiplier.

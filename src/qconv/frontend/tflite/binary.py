@@ -13,7 +13,7 @@ from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import EXACT, Rescale
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array, every_value, type_range
 from qconv.frontend.tflite.node import QUANTIZED_TYPES, UNSCALED, TfliteNode, lowers, quantization_of
-from qconv.frontend.tflite.tables import centered_values, finish_table
+from qconv.frontend.tflite.tables import centered_values, finish_table, real_values
 from qconv.graph.ops.map import Map
 from qconv.graph.quantized import add_with_tail, mul, quantized_prelu, rescaled_add, squared_distance, weighted_add
 from qconv.graph.tensor import Quantization, Shape
@@ -157,14 +157,22 @@ def _mul(node: TfliteNode) -> None:
         _finish_plain(node, Map(elementwise.multiply))
         return
     (a, b, y), rule = _quantizations(node), _broadcast_rule(node) or node.rules.mul
-    if node.rules.fallback and node.x is node.input(1):  # the delegate turns this into a table of squares
-        real = centered_values(node).astype(FLOAT32) * np.float32(a.scale)
-        steps = np.rint(real * real * (1 / np.float32(y.scale)) + np.float32(y.zero_point))
-        finish_table(node, np.clip(steps, *node.bounds()).astype(np.int64))
-        return
     requantizer = node.requantizer(rule, rule.real_multipliers(a.scale, b.scale, y.scale))
+    if node.rules.fallback and node.x is node.input(1):
+        _finish_squares(node, requantizer)
+        return
     _note_overflow(node, np.multiply)
     node.finish(Map(mul, zero_points=(a.zero_point, b.zero_point), requantizer=requantizer), node.x, node.input(1))
+
+
+def _finish_squares(node: TfliteNode, requantizer: Requantizer) -> None:
+    """The delegate makes a table in floats, unless it first merges the product with a table before it."""
+    real, y = real_values(node), quantization_of(node.y)
+    steps = np.rint(real * real * (1 / np.float32(y.scale)) + np.float32(y.zero_point))
+    table = np.clip(steps, *node.bounds()).astype(np.int64)
+    if node.x.name not in node.source.inputs and (table != requantizer.apply(centered_values(node) ** 2)).any():
+        node.fidelity = "inexact"
+    finish_table(node, table)
 
 
 @lowers(*_DIVISIONS, inputs=2)

@@ -1,7 +1,7 @@
 """The graph that the passes rewrite."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeAlias
@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self, TypeAlias
 import numpy as np
 
 from qconv.arithmetic.profile import Profile
-from qconv.arithmetic.types import FLOAT32, UINT8, Array, DType
+from qconv.arithmetic.types import FLOAT32, FLOAT_TYPES, INT32, INT64, UINT8, Array, DType
 from qconv.frontend.onnx.passes.graph import DEQUANTIZE, QUANTIZE, hidden_name
 from qconv.graph.limits import ConstantBudget
 from qconv.graph.source import SourceGraph, SourceNode, writers_first
@@ -17,6 +17,9 @@ from qconv.graph.tensor import Shape
 
 OUTPUT = hidden_name("output")
 """The kind of the nodes that stand for the user, who reads each output."""
+
+WIDE_TYPES = (*FLOAT_TYPES, INT32, INT64)
+_LARGEST_SHARED = 8
 
 Layout: TypeAlias = tuple[int, ...]
 """The transposition from a tensor as the file means it to the array that the runtime holds."""
@@ -71,6 +74,7 @@ class Inference(Protocol):
     def rank(self, name: str) -> int | None: ...
     def is_static(self, name: str) -> bool: ...
     def shape(self, name: str) -> Shape: ...
+    def known_sizes(self, name: str) -> tuple[int | None, ...]: ...
     def fold(self, node: DraftNode, inputs: dict[str, Array]) -> dict[str, Array]: ...
 
 
@@ -87,7 +91,7 @@ class Draft:
         """The file's name for each added tensor that has the same value."""
         self.retired: dict[DraftNode, bool] = {}
         """The file's nodes that are gone but still checked, and whether each is still traced."""
-        self.needs_int8_option, self._has_open_sizes = False, source.has_open_sizes
+        self.needs_int8_option = False
         self.changes = self._added = 0
         self._shaped_like: dict[str, str | Shape] = {}
         self._types: dict[str, DType] = {}
@@ -148,6 +152,18 @@ class Draft:
     def is_output(self, name: str) -> bool:
         return any(node.kind == OUTPUT for node, _ in self._readers[name])
 
+    def identity(self, name: str) -> Hashable:
+        """The runtime keeps one of each set of small constants with equal values, unless they are bytes."""
+        data = self.stored.get(name)
+        if data is None or not 0 < data.size <= _LARGEST_SHARED or data.dtype not in WIDE_TYPES:
+            return name
+        return data.dtype, data.shape, data.tobytes()
+
+    def is_shared(self, constant: str) -> bool:
+        ours = self.identity(constant)
+        same = [constant] if ours == constant else [name for name in self.stored if self.identity(name) == ours]
+        return sum(len(self._readers[name]) for name in same) > 1
+
     def _data(self, name: str, or_default: bool) -> Array | None:
         """A few passes also take the stored value of an input for a constant."""
         return self.stored.get(name, self._defaults.get(name) if or_default else None)
@@ -198,10 +214,9 @@ class Draft:
         return None if isinstance(like, str) and not self.inference.is_static(like) else self.shape(name)
 
     def known_sizes(self, name: str) -> tuple[int | None, ...]:
-        """Of a tensor of known rank. If only the batch is open, that is taken to stay the first axis."""
-        if (shape := self.static_shape(name)) is not None:
-            return shape
-        return (None,) * (self.rank(name) or 0) if self._has_open_sizes else (None, *self.shape(name)[1:])
+        """Of a tensor of known rank."""
+        like = self._shape_source(name)
+        return self.inference.known_sizes(like) if isinstance(like, str) else like
 
     def new_tensor(self, like: str | Shape, dtype: DType | None = None) -> str:
         """With the shape and the layout of another, or with this shape."""

@@ -127,7 +127,7 @@ def _elementwise(group: _Group) -> None:
         return
     attributes: dict[str, Any] = {}
     if node.kind == "Softmax":
-        if group.draft.single(group.below.inputs[1]) is None:
+        if group.draft.single(operands[0].inputs[1]) is None:  # its table needs a constant scale
             return
         opset = group.draft.opset
         attributes = {"opset": opset, "axis": node.attributes.get("axis", -1 if opset >= 13 else 1)}
@@ -221,7 +221,7 @@ def _weights_only(group: _Group) -> None:
         return
     if not (w := group.operand(1, 1)) or not all(name in draft.stored for name in w.inputs if name):
         return
-    if draft.rank(w.inputs[0]) != 2 or not all(map(draft.only_reader, w.inputs[:2])):
+    if draft.rank(w.inputs[0]) != 2 or any(map(draft.is_shared, w.inputs[:2])):
         return
     columns = draft.shape(w.inputs[0])[1]
     if draft.shape(w.inputs[1]) not in ((), (columns,)) or not (is_per_tensor(draft, w) or w.integer("axis", 1) == 1):

@@ -4,13 +4,11 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from qconv.arithmetic.types import FLOAT_TYPES, INT32, INT64, Array, type_range
-from qconv.frontend.onnx.optimizer.draft import OUTPUT, Draft, DraftNode
+from qconv.arithmetic.types import INT64, Array, type_range
+from qconv.frontend.onnx.optimizer.draft import OUTPUT, WIDE_TYPES, Draft, DraftNode
 from qconv.frontend.onnx.passes.graph import DEQUANTIZE
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
-_SHAREABLE_TYPES = (*FLOAT_TYPES, INT32, INT64)
-_LARGEST_SHARED = 8
 
 
 def drop_idle_nodes(draft: Draft) -> None:
@@ -46,7 +44,7 @@ def _unchanged_input(draft: Draft, node: DraftNode) -> int | None:
             return 0 if same else None
     for kept in (0, 1) if node.kind in ("Add", "Mul") else (0,):
         other = draft.stored.get(node.inputs[1 - kept])
-        if other is not None and other.size == 1 and other.dtype in _SHAREABLE_TYPES and other == _NEUTRAL[node.kind]:
+        if other is not None and other.size == 1 and other.dtype in WIDE_TYPES and other == _NEUTRAL[node.kind]:
             x = node.inputs[kept]
             return kept if x and x not in draft.stored and other.ndim <= (draft.rank(x) or 0) else None
     return None
@@ -64,19 +62,13 @@ def merge_relu_into_clip(draft: Draft) -> None:
 
 
 def merge_equal_nodes(draft: Draft) -> None:
-    """Small constants count as one if their values are equal, except for bytes. Dequantizations stay apart."""
-
-    def identity(name: str) -> Hashable:
-        data = draft.stored.get(name)
-        shared = data is not None and 0 < data.size <= _LARGEST_SHARED and data.dtype in _SHAREABLE_TYPES
-        return _content(data) if shared else name
-
+    """Dequantizations stay apart."""
     firsts: dict[Hashable, DraftNode] = {}
     for node in draft.ordered():
         if node.kind in (*DEQUANTIZE, OUTPUT):
             continue
         attributes = frozenset((name, _content(value)) for name, value in node.attributes.items())
-        key = node.kind, *map(identity, node.inputs), attributes, *map(bool, node.outputs)
+        key = node.kind, *map(draft.identity, node.inputs), attributes, *map(bool, node.outputs)
         first = firsts.setdefault(key, node)
         if first is not node and not any(map(draft.is_output, node.outputs)):
             for old, new in zip(node.outputs, first.outputs, strict=True):

@@ -1,6 +1,7 @@
 """Answers the passes' questions about shapes and types, by lowering as much of the file as each needs."""
 
 from dataclasses import replace
+from functools import reduce
 
 from qconv.arithmetic.profile import Fidelity
 from qconv.arithmetic.types import Array, DType
@@ -88,6 +89,27 @@ class LoweringInference:
     def shape(self, name: str) -> Shape:
         self.depends_on_sizes |= not self.is_static(name)
         return self._up_to(name).shape(name)
+
+    def known_sizes(self, name: str) -> tuple[int | None, ...]:
+        if self.is_static(name):
+            return self.shape(name)
+        if self._source.has_open_sizes:
+            return (None,) * (self.rank(name) or 0)
+        batch = self._batch_axis(name)
+        return tuple(None if axis == batch else size for axis, size in enumerate(self.shape(name)))
+
+    def _batch_axis(self, name: str) -> int:
+        """It is followed through transpositions, and taken to be the first axis where the rank changes."""
+        tensors = self._up_to(name)
+        rank = len(tensors.shape(name))
+        orders = []
+        while (writer := tensors.survey.writers.get(name)) and writer.kind != "Reshape":
+            name = next((x for x in writer.inputs if x and not self.is_static(x)), "")
+            if not name or len(tensors.shape(name)) != rank:
+                break
+            if writer.kind == "Transpose":
+                orders.append([axis % rank for axis in writer.attributes.get("perm", range(rank)[::-1])])
+        return reduce(lambda axis, order: order.index(axis), reversed(orders), 0) if rank else 0
 
     def fold(self, node: DraftNode, inputs: dict[str, Array]) -> dict[str, Array]:
         only = Annotated(node.kind, node.written.name, node.inputs, node.outputs, node.attributes, written=node.written)

@@ -292,7 +292,8 @@ def _tidy_groups(draft: Draft) -> None:
         above, readers = draft.writer(node.inputs[0]), draft.readers(node.output)
         below = draft.only_reader(node.output, *QUANTIZE)
         if above and above.kind in DEQUANTIZE:
-            if not below and sum(reader.kind != OUTPUT for reader in readers) <= 1 and readers:
+            nodes = {reader for reader in readers if reader.kind != OUTPUT}
+            if readers and len(nodes) <= 1 and not any(each.kind in QUANTIZE for each in nodes):
                 _complete_group(draft, above)
         elif above and below and draft.only_node(node.inputs[0]) and pairs.is_per_tensor(draft, below, or_default=True):
             pairs.insert_pair(draft, node.inputs[0], below)
