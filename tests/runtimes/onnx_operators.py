@@ -34,7 +34,8 @@ def single_node(kind, seed):
     """The model and its inputs. The seeds go through every type and every rank in turn."""
     recipe, rng = RECIPES[kind], np.random.default_rng([seed, *kind.encode()])
     g = Drawing(rng, max(recipe.since, int(rng.choice([10, 11, 12, 13, 14, 17, 18, 19, 21, 21, 22, 23, 24]))))
-    shape = list(g.sizes(recipe.ranks[(seed + seed // len(recipe.types)) % len(recipe.ranks)]))
+    lap = seed // np.lcm(len(recipe.types), len(recipe.ranks))
+    shape = list(g.sizes(recipe.ranks[(seed + lap) % len(recipe.ranks)]))
     if shape and seed % 23 == 22:
         shape[0] = 0
     outputs = recipe.apply(g, kind, g.fed(g.values(recipe.types[seed % len(recipe.types)], shape)))

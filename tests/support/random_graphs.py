@@ -19,6 +19,7 @@ from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.ops.indexing import Gather
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.reduction import Pool, Reduce
+from qconv.graph.source import SourceGraph
 from qconv.graph.tensor import Quantization, Tensor
 from qconv.graph.window import Window
 from qconv.profiles import PROFILES
@@ -81,7 +82,8 @@ class RandomGraph:
 
     def start(self, *inputs):
         self.inputs = [Tensor(f"x{index}", shape, dtype) for index, (shape, dtype) in enumerate(inputs)]
-        self.builder = Builder(self.profile, self.profile.family, self.inputs, Limits())
+        empty = SourceGraph("onnx" if self.profile.family == "onnx" else "tflite", {}, (), (), ())
+        self.builder = Builder(self.profile, empty, self.inputs, Limits())
         return self.inputs
 
     def emit(self, op, *inputs):
