@@ -22,8 +22,8 @@ Every operator on this page runs under every profile. A model that holds any oth
 message that lists them. Stateful operators, control flow and custom operators are not supported.
 
 Where a profile's runtime lacks an operator, or does not read the file's format, the profile
-[borrows](arithmetic.md#how-far-a-layer-is-verified) the rule of a related one. A single node can also be borrowed because of an option
-that it uses, or be inexact because it computes in float. `qconv inspect MODEL` marks each node.
+[borrows](arithmetic.md#how-far-a-layer-is-verified) the rule of a related one. A single node can also be borrowed
+because of an option that it uses, or be inexact because it computes in float. `qconv inspect MODEL` marks each node.
 
 ## TFLite and Circle
 

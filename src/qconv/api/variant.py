@@ -1,6 +1,7 @@
 """A model under one profile, for one set of input shapes. It is lowered only if the cache does not know enough."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from qconv.arithmetic.profile import Profile
@@ -95,4 +96,7 @@ class Variant:
         # With open sizes, a first batch finds its code compiled anyway, and the digest would slow each new size.
         takes_other_batches = not source.has_open_sizes and any(x and not isinstance(x[0], int) for x in declared)
         sample = one_sample_of(graph) if (self.is_batch or takes_other_batches) and not self._values else None
-        return digest(sample) if sample else None
+        if not sample:
+            return None
+        # An empty batch has other marks, but the same code.
+        return digest(replace(sample, nodes=tuple(replace(n, fidelity="verified") for n in sample.nodes), features=()))
