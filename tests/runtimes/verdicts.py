@@ -30,7 +30,9 @@ def judged(content, inputs, match, expected, engine="reference"):
     if odd := [(a.shape, a.dtype, b.shape, b.dtype) for a, b in pairs if (a.shape, a.dtype) != (b.shape, b.dtype)]:
         return Verdict("marked" if "borrowed" in marks else "wrong", f"shapes and types: {odd[0]}")
     if all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
-        return Verdict("equal", features=graph.features)
+        # TFLite Micro pads one borrowed operator with whatever its memory held, so it can agree by chance.
+        by_chance = match == "tflite-micro" and "borrowed" in marks
+        return Verdict("equal", features=() if by_chance else graph.features)
     if "inexact" in marks and all(_is_close(a, b) for a, b in pairs):
         return Verdict("close", features=graph.features)
     differing = sum(int((a != b).sum()) for a, b in pairs), sum(a.size for a, _ in pairs)
