@@ -85,7 +85,7 @@ class Drawing(Model):
     def weights(self, x, shape, axis):
         """Also their scales, if they are quantized."""
         return self.name_of(
-            (self.values(x.dtype, shape) / max(1, math.prod(shape) / shape[axis]) ** 0.5).astype(x.dtype)
+            (self.values(x.dtype, shape) / max(1, math.prod(shape) / max(1, shape[axis])) ** 0.5).astype(x.dtype)
         ), None
 
     def bias(self, x, shape, weight_scales):

@@ -58,6 +58,8 @@ def _product(
     node: OnnxNode, a: Quantized, b: Quantized, encoding: Encoding | None, bias: layers.Bias | None = None
 ) -> Pending:
     """The product in bytes, or with no `encoding` its int32 sums."""
+    if node.is_onnxruntime and a.codes.shape[-1:] == (0,):  # it does not write a result for empty sums
+        node.builder.lower_mark("inexact")
     zero_points = _zero_points(node, a, b)
     if _is_weights(b.codes) and not isinstance(bias, Tensor):
         op = _dense(node, b.codes, b.quantization.zero_points, 0 if bias is None else bias)
@@ -94,8 +96,6 @@ def _with_scales(x: Quantized, scales: ArrayLike) -> Quantized:
 def _qlinear_matmul(node: OnnxNode) -> Outcome:
     a, b = node.operand(0), node.operand(3, axis=-1)
     encoding = node.encoding(6, a.codes.dtype)
-    if node.is_onnxruntime and a.codes.shape[-1:] == (0,):  # it does not write a result for empty sums
-        node.builder.lower_mark("inexact")
     if node.input(1).dtype != np.float16:
         return _product(node, a, b, encoding)
     # Half-precision scales give a half-precision multiplier.

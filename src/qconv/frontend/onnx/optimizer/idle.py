@@ -46,7 +46,8 @@ def _unchanged_input(draft: Draft, node: DraftNode) -> int | None:
         other = draft.stored.get(node.inputs[1 - kept])
         if other is not None and other.size == 1 and other.dtype in WIDE_TYPES and other == _NEUTRAL[node.kind]:
             x = node.inputs[kept]
-            return kept if x and x not in draft.stored and other.ndim <= (draft.rank(x) or 0) else None
+            rank = draft.rank(x) if x and x not in draft.stored else None
+            return kept if rank is not None and other.ndim <= rank else None
     return None
 
 
