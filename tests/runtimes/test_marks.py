@@ -58,6 +58,22 @@ def test_chains_equal_the_runtime(runtime, count):
         assert sum(each.outcome == "equal" for each in verdicts) >= 0.7 * len(verdicts)
 
 
+RARE_CHAINS = {
+    "a softmax whose input scale is an input": ("int8 onnxruntime", 250776118),
+    "a softmax whose output scale is an input": ("int8 onnxruntime", 1977813250),
+    "an idle expand after the batch has moved": ("uint8 onnxruntime", 22698959),
+    "a transposed output that is also quantized": ("uint8 onnxruntime", 846626568),
+    "a transposition that one node reads twice": ("int8 onnxruntime", 1375276077),
+    "a product with 1 of unknown rank": ("int8 onnxruntime-default", 600626),
+}
+
+
+@pytest.mark.parametrize(("session", "seed"), RARE_CHAINS.values(), ids=RARE_CHAINS)
+def test_rare_chains_equal_the_runtime(session, seed):
+    require("onnxruntime")
+    assert comparisons("onnxruntime")[f"chain {session}"](seed).outcome in ("equal", "close")
+
+
 def absolute(dtype, **attributes):
     model = Model()
     model.name_of(np.int8(0))
