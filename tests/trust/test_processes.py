@@ -175,7 +175,7 @@ def test_idle_workers_sleep():
 
 
 @linux_only
-@pytest.mark.parametrize("entries", [0, 3], ids=["cold", "warm"])
+@pytest.mark.parametrize("entries", [0, 16], ids=["cold", "warm"])
 def test_a_thousand_loads_do_not_grow(entries, tmp_path):
     script = f"""
         from qconv.cache import MODELS
