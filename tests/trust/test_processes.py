@@ -174,6 +174,24 @@ def test_idle_workers_sleep():
     """)
 
 
+def test_code_that_is_dropped_during_a_preparation_is_freed_by_the_next():
+    run("""
+        from threading import Thread
+        from qconv.codegen import llvm
+        from qconv.forking import PREPARING
+        from qconv.runtime import workspace
+        models = [qconv.load(content, threads=1)]
+        check(models[0])
+        workspace.load_library.cache_clear()
+        with PREPARING:
+            (other := Thread(target=models.clear)).start()
+            other.join()
+        assert llvm._unclosed
+        check(kept := qconv.load(content, threads=1))
+        assert not llvm._unclosed
+    """)
+
+
 @linux_only
 @pytest.mark.parametrize("entries", [0, 16], ids=["cold", "warm"])
 def test_a_thousand_loads_do_not_grow(entries, tmp_path):

@@ -113,6 +113,7 @@ class Library:
 
     def __init__(self, objects: Sequence[bytes], names: Sequence[str], machine: Machine) -> None:
         with PREPARING:
+            _close()  # what other threads dropped while this lock was held
             binding = _binding()
             self._context = binding.create_context()
             empty = binding.parse_assembly("", self._context)
