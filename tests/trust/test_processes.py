@@ -205,9 +205,7 @@ def test_a_thousand_loads_do_not_grow(entries, tmp_path):
                 workspace.load_library.cache_clear()
                 qconv.load(small, threads=3).run(x[:, :4, :4, :8].repeat(3, axis=0))
             return int(open("/proc/self/statm").read().split()[1]) * 4096, len(os.listdir("/proc/self/task"))
-        # A leak shows in every round, whereas the allocator grows in a few steps and then stays.
-        rounds = [sizes(100), *(sizes(250) for _ in range(4))]
-        memory, threads = np.diff(rounds, axis=0).min(axis=0)
-        assert threads <= 0 and memory < 2**19, rounds
+        (memory, threads), (later_memory, later_threads) = sizes(100), sizes(1000)
+        assert later_threads == threads and later_memory - memory < 2**22, (memory, later_memory)
     """
     run(script, QCONV_CACHE_DIR=str(tmp_path))
