@@ -50,6 +50,11 @@ class DraftNode:
     def output(self) -> str:
         return self.outputs[0]
 
+    @property
+    def codes(self) -> str:
+        """What a quantization writes, or a dequantization reads."""
+        return self.output if self.kind in QUANTIZE else self.inputs[0]
+
     def integer(self, name: str, default: int) -> int | None:
         """None if the attribute is of another type."""
         return value if isinstance(value := self.attributes.get(name, default), int) else None
@@ -196,8 +201,7 @@ class Draft:
 
     def code_type(self, node: DraftNode) -> DType:
         """Of the codes that a node quantizes to or dequantizes, as the runtime holds them."""
-        codes = node.output if node.kind in QUANTIZE else node.inputs[0]
-        return UINT8 if codes in self.unsigned else self.dtype(node.input(2) or codes)
+        return UINT8 if node.codes in self.unsigned else self.dtype(node.input(2) or node.codes)
 
     def _shape_source(self, name: str) -> str | Shape:
         return self.stored[name].shape if name in self.stored else self._shaped_like.get(name, name)

@@ -76,8 +76,7 @@ class _Group:
 
     def stated(self, node: DraftNode) -> tuple[str, ...]:
         """The scale and the zero point, which integer operators need stated."""
-        codes = node.output if node.kind in QUANTIZE else node.inputs[0]
-        return node.inputs[1], node.input(2) or self.draft.constant(np.zeros((), self.draft.dtype(codes)))
+        return node.inputs[1], node.input(2) or self.draft.constant(np.zeros((), self.draft.dtype(node.codes)))
 
     def with_parameters(self, *operands: DraftNode) -> list[str]:
         return [name for node in operands for name in (node.inputs[0], *self.stated(node))]

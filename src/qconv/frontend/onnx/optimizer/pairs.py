@@ -76,7 +76,7 @@ def _overlap(outer: tuple[Array, Array], inner: tuple[Array, Array]) -> tuple[Ar
 def insert_pair(draft: Draft, x: str, like: DraftNode, axis: int | None = None) -> None:
     """Between `x` and its readers, with the scale and the zero point of `like`."""
     edges, domain = draft.edges(x), MICROSOFT * like.kind.startswith(MICROSOFT)
-    beside, dtype = draft.writer(x) or like, draft.dtype(like.input(2) or _codes(like))
+    beside, dtype = draft.writer(x) or like, draft.dtype(like.input(2) or like.codes)
     attributes = {} if axis is None else {"axis": axis}
     codes, stated = draft.new_tensor(x, dtype), {} if like.input(2) else {"output_dtype": dtype}
     added = [draft.add(domain + "QuantizeLinear", (x, *like.inputs[1:]), codes, beside, **attributes, **stated)]
@@ -88,10 +88,6 @@ def insert_pair(draft: Draft, x: str, like: DraftNode, axis: int | None = None) 
     for node in added:
         node.layout = node.result_layout = draft.held.get(x)
         node.transposed = (0,)
-
-
-def _codes(node: DraftNode) -> str:
-    return node.output if node.kind in QUANTIZE else node.inputs[0]
 
 
 def _is_crossed(draft: Draft, node: DraftNode | None) -> bool:
