@@ -1,4 +1,4 @@
-"""TFLite Micro and LiteRT as oracles. They abort on some models, so they run in a child process that is restarted.
+"""TFLite Micro and LiteRT as oracles. They run in a child process, and the Arm builds under an emulator.
 
     run("xnnpack", content, [x]).outputs                      # a list, in the file's order
     run("tflite-micro", content, [x], trace=True).tensors     # every computed tensor, by its name in the file
@@ -6,24 +6,24 @@
 A test that calls `run` is skipped where that runtime is not installed.
 """
 
-import atexit
 import importlib.util
-import os
-import pickle
-import subprocess
 import sys
 from typing import NamedTuple
 
 import numpy as np
 
+from tests.support import children
+from tests.support.children import RefusedError as RefusedError
+
 RUNTIMES = ("tflite-micro", "litert-reference", "litert-builtin", "xnnpack")
 """Each is named after the profile that imitates it."""
+ARM_RUNTIMES = {
+    "litert-builtin-arm": ("litert-builtin", "cortex-a76"),
+    "xnnpack-arm": ("xnnpack", "cortex-a76"),
+    "xnnpack-arm-a53": ("xnnpack", "cortex-a53"),
+}
 HAS_AVX512 = np._core._multiarray_umath.__cpu_features__.get("AVX512F", False)
 _RESOURCE = 13  # the type of a variable's handle
-
-
-class RefusedError(Exception):
-    """The runtime would not load or run the model, or crashed on it."""
 
 
 class Observed(NamedTuple):
@@ -36,6 +36,10 @@ class Observed(NamedTuple):
 def require(runtime):
     import pytest
 
+    from tests.support import arm
+
+    if runtime in ARM_RUNTIMES:
+        return arm.require()
     package = "tflite_micro" if runtime == "tflite-micro" else "ai_edge_litert"
     if importlib.util.find_spec(package) is None:
         pytest.skip(f"{package} is not installed")
@@ -48,36 +52,19 @@ def profile_here(runtime):
     return "xnnpack-avx512" if runtime == "xnnpack" and HAS_AVX512 else runtime
 
 
-_children = []
+def run(runtime, content, inputs, trace=False, core=None):
+    return run_steps(runtime, content, [inputs], trace, core)[0]
 
 
-def run(runtime, content, inputs, trace=False):
-    return run_steps(runtime, content, [inputs], trace)[0]
-
-
-def run_steps(runtime, content, steps, trace=False):
+def run_steps(runtime, content, steps, trace=False, core=None):
     """One interpreter on each list of inputs in turn, so that its state carries over."""
+    from tests.support import arm
+
     require(runtime)
-    if not _children:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        _children.append(subprocess.Popen([sys.executable, __file__], **pipes))
-    child = _children[0]
-    pickle.dump((runtime, bytes(content), [[np.array(x, order="C") for x in xs] for xs in steps], trace), child.stdin)
-    child.stdin.flush()
-    try:
-        answer = pickle.load(child.stdout)
-    except EOFError:
-        _stop()
-        raise RefusedError(f"{runtime} crashed with status {child.returncode}") from None
-    if isinstance(answer, str):
-        raise RefusedError(f"{runtime}: {answer}")
-    return [Observed(*step) for step in answer]
-
-
-@atexit.register
-def _stop():
-    while _children:
-        _children.pop().communicate()
+    kernels, usual_core = ARM_RUNTIMES.get(runtime, (runtime, None))
+    python = arm.python(core or usual_core) if usual_core else [sys.executable]
+    steps = [[np.array(x, order="C") for x in xs] for xs in steps]
+    return [Observed(*step) for step in children.ask(python, __name__, kernels, bytes(content), steps, trace)]
 
 
 def _run_micro(content, steps, indices):
@@ -154,17 +141,5 @@ def _answer(runtime, content, steps, trace):
     return [(outputs, dict(zip(names, tensors, strict=True)), delegated) for outputs, tensors, delegated in found]
 
 
-def _serve():
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # the runtimes print
-    while sys.stdin.buffer.peek(1):
-        try:
-            answer = _answer(*pickle.load(sys.stdin.buffer))
-        except (RuntimeError, ValueError) as error:
-            answer = str(error)
-        pickle.dump(answer, answers)
-        answers.flush()
-
-
 if __name__ == "__main__":
-    _serve()
+    children.serve(_answer, (RuntimeError, ValueError))
