@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from qconv.analysis.explain import Explanation, explain
     from qconv.analysis.identify import Identification, identify
     from qconv.analysis.vectors import write_vectors
+    from qconv.api.match import profile
     from qconv.api.model import Model, TensorInfo, load
     from qconv.api.onnx_operators import ConvInteger, LayerInfo, QLinearConv, conv_integer, qlinear_conv
     from qconv.api.stream import Stream
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from qconv.arithmetic.rescale import Rescale
     from qconv.errors import QConvError
     from qconv.graph.limits import Limits
-    from qconv.profiles import profile
 
 # Each name is imported on first use, so that `qconv --help` does not wait for NumPy.
 _MODULES = {
@@ -29,6 +29,7 @@ _MODULES = {
     "analysis.explain": ("Explanation", "explain"),
     "analysis.identify": ("Identification", "identify"),
     "analysis.vectors": ("write_vectors",),
+    "api.match": ("profile",),
     "api.model": ("Model", "TensorInfo", "load"),
     "api.onnx_operators": ("ConvInteger", "LayerInfo", "QLinearConv", "conv_integer", "qlinear_conv"),
     "api.stream": ("Stream",),
@@ -37,7 +38,6 @@ _MODULES = {
     "arithmetic.rescale": ("Rescale",),
     "errors": ("QConvError",),
     "graph.limits": ("Limits",),
-    "profiles": ("profile",),
 }
 
 __all__ = [

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from qconv.errors import UnsupportedError
 
-FORMAT = 3
+FORMAT = 4
 """Raise it with any change to a state, and let `_restore` convert the earlier ones."""
 
 State: TypeAlias = dict[str, Any]

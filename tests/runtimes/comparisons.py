@@ -10,6 +10,7 @@ from tests.runtimes.verdicts import Verdict, judged
 from tests.support import tflite_cases, tflite_oracles, tflite_stateful_cases
 
 RUNTIMES = ("onnxruntime", "onnx", *tflite_oracles.RUNTIMES)
+ARM_RUNTIMES = ("onnxruntime-arm", *tflite_oracles.ARM_RUNTIMES)
 FAULTS = ("wrong", "fused otherwise")
 
 
@@ -25,7 +26,7 @@ def _stateful_verdict(kind, dtype, runtime, seed, engine="reference"):
 @functools.cache
 def comparisons(runtime):
     """Functions from a seed, and optionally an engine, to a verdict."""
-    if runtime in tflite_oracles.RUNTIMES:
+    if not runtime.startswith("onnx"):
         types = ("int8", "float32") if runtime == "tflite-micro" else ("int8", "uint8", "float32")
         chains = {f"chain {t}": functools.partial(tflite_comparison.chain_verdict, t, runtime) for t in types}
         nodes = {

@@ -16,11 +16,12 @@ from tests.runtimes.onnx_chains import chain
 from tests.runtimes.onnx_float_networks import float_network
 from tests.runtimes.onnx_operators import single_node
 from tests.runtimes.verdicts import Verdict, judged
-from tests.support import onnx_oracles
+from tests.support import onnx_arm_oracle, onnx_oracles
 
 for _file in sorted(Path(__file__).parent.glob("onnx_draw_*.py")):  # each registers its drawings
     import_module(f"tests.runtimes.{_file.stem}")
 
+_ON_ANY_CPU = ("onnx", "onnxruntime-arm")
 # The operators whose presence in an optimized graph decides how the model rounds.
 _ROUNDING = {
     **{kind: kind for kind in ("QLinearConv", "QLinearMatMul", "QGemm", "QLinearAdd", "QLinearMul", "QLinearSoftmax")},
@@ -87,12 +88,14 @@ def _verdict(model, feeds, match, engine, optimized_path=None):
         with warnings.catch_warnings(action="ignore"):
             if match == "onnx":
                 expected = onnx_oracles.run_reference(model, feeds)
+            elif match == "onnxruntime-arm":
+                expected = onnx_arm_oracle.run(model.SerializeToString(), feeds)
             else:
                 expected = onnx_oracles.session(model, *_options(match), optimized_path=optimized_path).run(None, feeds)
     except Exception as error:  # the runtimes raise many kinds
         return Verdict("refused by the runtime", str(error))
     return judged(
-        model.SerializeToString(), feeds, match if match == "onnx" else as_on_this_cpu(match), expected, engine
+        model.SerializeToString(), feeds, match if match in _ON_ANY_CPU else as_on_this_cpu(match), expected, engine
     )
 
 
@@ -116,7 +119,7 @@ def chain_verdict(codes, match, seed, engine="reference"):
     model, feeds = float_network(seed) if codes == "float32" else chain(seed, codes)
     with tempfile.TemporaryDirectory() as folder:
         verdict = _verdict(model, feeds, match, engine, saved := Path(folder, "optimized.onnx"))
-        if match == "onnx" or not verdict.features:
+        if match in _ON_ANY_CPU or not verdict.features:
             return verdict
         theirs = {_ROUNDING.get(node.op_type) for node in onnx.load(saved).graph.node} - {None}
     ours = {_ROUNDING.get(kind.removeprefix("com.microsoft.")) for kind, _ in verdict.features} - {None}

@@ -13,7 +13,12 @@ from qconv.arithmetic.expr import Expr
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.types import Array
-from qconv.frontend.compositions.softmax import divided_softmax, fixed_point_softmax, reciprocal_softmax
+from qconv.frontend.compositions.softmax import (
+    divided_softmax,
+    fixed_point_softmax,
+    reciprocal_softmax,
+    rescaled_softmax,
+)
 from qconv.graph.ops.base import Op
 from qconv.graph.ops.conv import Conv
 from qconv.graph.ops.map import Map
@@ -59,6 +64,7 @@ _FORMULAS: dict[object, str] = {
     tabulated: "a table of results",
     fixed_point_softmax: "a fixed-point softmax",
     reciprocal_softmax: "a float32 softmax with a reciprocal",
+    rescaled_softmax: "a softmax on a table of 16-bit integers",
     divided_softmax: "a float32 softmax with a division",
     average: "average pool",
     float_average: "float average pool",

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from qconv.api.feeds import Feeds
+from qconv.api.match import AnyProfile, profile
 from qconv.api.model import Model, load, session_of
 from qconv.api.session import Session
 from qconv.arithmetic.profile import Profile
@@ -12,10 +13,10 @@ from qconv.errors import InvalidValueError, QConvError
 from qconv.formats import ModelFile
 from qconv.graph.lowered import Graph
 from qconv.io.inputs import AnyInput, read_input
-from qconv.profiles import PROFILES, profile
+from qconv.profiles import PROFILES
 
 AnyModel: TypeAlias = Model | ModelFile
-Match: TypeAlias = str | Profile | Iterable[str | Profile] | None
+Match: TypeAlias = AnyProfile | Iterable[AnyProfile] | None
 
 
 def as_model(model: AnyModel) -> Model:

@@ -72,6 +72,16 @@ def bias(value: Any, channels: int, dtypes: tuple[DType, ...]) -> Array:
     return integers("bias", array, type_range(dtypes[-1]), channels)
 
 
+def float_bias(value: Any, channels: int) -> Array:
+    with np.errstate(over="ignore"):
+        array = as_array("bias", value).astype(np.float32)
+    if array.shape != (channels,):
+        raise InvalidValueError(f"bias: expected shape ({channels},), one for each output channel, got {array.shape}")
+    if not np.isfinite(array).all():
+        raise InvalidValueError(f"bias: expected finite float32 values, got {array[~np.isfinite(array)][0]}")
+    return array
+
+
 def sizes(name: str, value: Any) -> Shape | None:
     """A list of integers such as strides or a shape."""
     if value is None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from qconv.api.direct import form_of, make_direct
 from qconv.api.feeds import Inputs, in_order
+from qconv.api.match import AnyProfile, profile
 from qconv.api.options import Engine, checked_engine, thread_count
 from qconv.api.part_snapshot import PartSnapshot
 from qconv.api.session import Session
@@ -20,7 +21,6 @@ from qconv.forking import PREPARING
 from qconv.formats import ModelFile, take_snapshot
 from qconv.graph.limits import Limits
 from qconv.graph.source import SourceTensor
-from qconv.profiles import profile
 from qconv.stored import State, Stored, public
 
 _DEFAULT_PROFILES = {"onnx": "onnxruntime", "tflite": "tflite-micro", "circle": "onert-micro"}
@@ -105,7 +105,7 @@ class Model(Stored):
 
 def load(
     path: ModelFile,
-    match: str | Profile | None = None,
+    match: AnyProfile | None = None,
     threads: int | None = None,
     *,
     outputs: str | Sequence[str] | None = None,

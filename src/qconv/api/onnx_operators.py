@@ -8,19 +8,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qconv.api import arguments
+from qconv.api.feeds import as_array
+from qconv.api.match import AnyProfile, profile
 from qconv.api.options import Engine, checked_engine, thread_count
 from qconv.api.recent import Recent
 from qconv.api.single_node import prepare_node, scratch_bytes, single_node_graph
+from qconv.arithmetic.overrides import Facts
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import BYTE_TYPES, INT8, INT32, UINT8, Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError
-from qconv.frontend.conv import crop, integer_conv, quantized_conv, same_padded
+from qconv.frontend.conv import crop, integer_conv, quantized_conv, same_padded, with_float_bias
+from qconv.frontend.facts import layer_facts
 from qconv.graph.lowered import Graph
 from qconv.graph.ops.base import split_layout
 from qconv.graph.ops.conv import Conv
-from qconv.graph.tensor import Quantization, Shape
+from qconv.graph.tensor import Quantization, Shape, Tensor
 from qconv.graph.window import Window
-from qconv.profiles import profile
 from qconv.runtime.executable import Executable
 from qconv.stored import State, Stored, public
 
@@ -50,7 +53,7 @@ class Options(TypedDict, total=False):
     kernel_shape: Sizes
     pads: Sizes
     strides: Sizes
-    match: str | Profile
+    match: AnyProfile
     layout: Layout
     threads: int | None
     engine: Engine
@@ -69,7 +72,7 @@ class _PreparedConv(Stored):
         kernel_shape: Sizes = None,
         pads: Sizes = None,
         strides: Sizes = None,
-        match: str | Profile = "onnx",
+        match: AnyProfile = "onnx",
         layout: Layout = "NCHW",
         threads: int | None = None,
         engine: Engine = "native",
@@ -154,10 +157,15 @@ class _PreparedConv(Stored):
             _, spatial, _ = split_layout(shape, op.window.rank, op.channels_last)
             window = same_padded(self._profile, op.window, spatial, self._auto_pad)
             op, first = replace(op, window=window.without_crops()), crop(shape, window, op.channels_last)
-        return single_node_graph(self._resolve(op, dtype), shape, dtype, first)
+        cropped = first.result(Tensor("x", shape, dtype))[0] if first else shape
+        facts = self._facts(op, cropped, dtype) if self._profile.overrides else {}
+        return single_node_graph(self._resolve(self._profile.at(facts), op, dtype), shape, dtype, first)
 
-    def _resolve(self, op: Conv, input_dtype: DType) -> Conv:
-        return integer_conv(self._profile, op, input_dtype)
+    def _facts(self, op: Conv, shape: Shape, dtype: DType) -> Facts:
+        return {"operator": "ConvInteger", **layer_facts(op, shape, dtype)}
+
+    def _resolve(self, profile: Profile, op: Conv, input_dtype: DType) -> Conv:
+        return integer_conv(profile, op, input_dtype)
 
 
 def _flattened(attributes: State) -> State:
@@ -192,6 +200,8 @@ class ConvInteger(_PreparedConv):
 class QLinearConv(_PreparedConv):
     """ONNX QLinearConv, prepared once and called often. It takes what `qlinear_conv` takes, less `x`."""
 
+    _float_bias: Array | None = None
+
     def __init__(
         self,
         x_scale: ArrayLike,
@@ -206,7 +216,10 @@ class QLinearConv(_PreparedConv):
     ) -> None:
         super().__init__(w, x_zero_point, w_zero_point, **options)
         channels = self._template.output_channels
-        self._template = replace(self._template, bias=arguments.bias(bias, channels, (INT32,)))
+        if self._profile.float_bias != "refused" and bias is not None and as_array("bias", bias).dtype.kind == "f":
+            self._float_bias = arguments.float_bias(bias, channels)
+        else:
+            self._template = replace(self._template, bias=arguments.bias(bias, channels, (INT32,)))
         self._input_scale = float(arguments.scales("x_scale", x_scale)[0])
         self._weight_scales = arguments.scales("w_scale", w_scale, channels)
         self._output_dtype = arguments.stated_dtype(y_zero_point)
@@ -217,13 +230,17 @@ class QLinearConv(_PreparedConv):
         zero_point = arguments.zero_points("y_zero_point", y_zero_point, output_dtypes[0])
         self._output = Quantization.of(arguments.output_scale("y_scale", y_scale), zero_point)
         try:
-            self._resolve(self._template, self._input_dtypes[0])
+            self._resolve(self._profile, self._template, self._input_dtypes[0])
         except InvalidValueError as error:
             raise InvalidValueError(f"x_scale, w_scale and y_scale: {error}") from None
 
-    def _resolve(self, op: Conv, input_dtype: DType) -> Conv:
-        return quantized_conv(
-            self._profile,
+    def _facts(self, op: Conv, shape: Shape, dtype: DType) -> Facts:
+        multipliers = self._weight_scales * np.float64(self._input_scale / self._output.scale)
+        return {"operator": "QLinearConv", **layer_facts(op, shape, dtype, multipliers)}
+
+    def _resolve(self, profile: Profile, op: Conv, input_dtype: DType) -> Conv:
+        op = quantized_conv(
+            profile,
             op,
             input_dtype=input_dtype,
             input_scale=self._input_scale,
@@ -231,6 +248,9 @@ class QLinearConv(_PreparedConv):
             output=self._output,
             output_dtype=input_dtype if self._output_dtype is None else self._output_dtype,
         )
+        if self._float_bias is None:
+            return op
+        return with_float_bias(profile, op, self._float_bias, np.float32(self._input_scale) * self._weight_scales)
 
 
 def qlinear_conv(
@@ -249,6 +269,7 @@ def qlinear_conv(
 
     Keywords: ONNX's `auto_pad`, `dilations`, `group`, `kernel_shape`, `pads` and `strides`; `match="onnx"`,
     `layout="NCHW"`, `threads=None` and `engine="native"`. The result has `y_zero_point`'s type, or else `x`'s.
+    Under the PyTorch profiles, `bias` may hold real numbers.
     """
     return QLinearConv(x_scale, x_zero_point, w, w_scale, w_zero_point, y_scale, y_zero_point, bias, **options)(x)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from qconv.api.match import profile
 from qconv.arithmetic.types import Array
 from qconv.errors import QConvError
 from qconv.frontend import lower
@@ -10,7 +11,6 @@ from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph
 from qconv.graph.source import SourceGraph
 from qconv.graph.tensor import Shape, Tensor
-from qconv.profiles import profile
 from qconv.reference import run_graph
 
 _ROWS = 3

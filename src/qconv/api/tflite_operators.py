@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from qconv import profiles
 from qconv.api import arguments
+from qconv.api.match import AnyProfile
+from qconv.api.match import profile as as_profile
 from qconv.api.options import Engine, checked_engine, thread_count
 from qconv.api.single_node import prepare_node, single_node_graph
 from qconv.arithmetic.activation import activation_bounds
-from qconv.arithmetic.profile import Profile
+from qconv.arithmetic.profile import LayerKind, Profile
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rescale import Rescale
+from qconv.arithmetic.rescale import EXACT, Rescale
 from qconv.arithmetic.types import BYTE_TYPES, INT16, INT32, INT64, Array, DType, type_range
 from qconv.errors import InvalidTypeError, InvalidValueError
-from qconv.frontend.conv import LayerKind, integer_conv, rescale_rule
+from qconv.frontend.conv import integer_conv, rescale_rule
+from qconv.frontend.facts import layer_facts
 from qconv.graph.ops.conv import Conv
 from qconv.graph.window import Window
 from qconv.stored import Stored, public
@@ -42,7 +44,7 @@ class ConvParams(Stored):
     multipliers: Array | None
     shifts: Array | None
     _: KW_ONLY
-    match: str | Profile = field(default="tflite-micro", repr=False)
+    match: AnyProfile = field(default="tflite-micro", repr=False)
     _derived_from: tuple[DType, float, tuple[float, ...], float] | None = field(default=None, repr=False)
     """The type and the input, filter and output scales, when `conv_params` made this."""
 
@@ -55,7 +57,7 @@ class ConvParams(Stored):
             values.flags.writeable = False
             return values
 
-        store("match", profiles.profile(self.match))
+        store("match", as_profile(self.match))
         for name in ("input_offset", "output_offset", "activation_min", "activation_max"):
             store(name, int(arguments.integers(name, getattr(self, name), (-(2**15), 2**15))[0]))
         offsets = vector("weights_offset", (-255, 128))
@@ -73,7 +75,7 @@ class ConvParams(Stored):
 
     @property
     def profile(self) -> Profile:
-        return profiles.profile(self.match)
+        return as_profile(self.match)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ConvParams) and self._key() == other._key()
@@ -97,10 +99,10 @@ def conv_params(
     *,
     activation: str = "none",
     dtype: DTypeLike = np.int8,
-    match: str | Profile = "tflite-micro",
+    match: AnyProfile = "tflite-micro",
 ) -> ConvParams:
     """The parameters that the runtime `match` names derives for a layer whose input and output have type `dtype`."""
-    profile, dtype = profiles.profile(match), arguments.dtype(dtype, _ACTIVATION_TYPES)
+    profile, dtype = as_profile(match), arguments.dtype(dtype, _ACTIVATION_TYPES)
     scales = {
         "input_scale": arguments.scales("input_scale", input_scale),
         "filter_scales": arguments.scales("filter_scales", filter_scales, None),
@@ -118,11 +120,19 @@ def conv_params(
     y_zero = int(zero_point("output_zero_point", output_zero_point, type_range(dtype))[0])
     w_zero = zero_point("filter_zero_point", filter_zero_point, (-128, 255), len(w_scales) if w_scales[1:] else None)
     bounds = activation_bounds(activation, y_scale[0], y_zero, dtype, _executing(profile, dtype).activation_bounds)
-    rule = rescale_rule(profile, "conv", dtype, wide=dtype == INT16)
-    resolved = Requantizer.of(rule, rule.real_multipliers(x_scale, w_scales, y_scale), y_zero, dtype)
-    multipliers, shifts = (resolved.multipliers, resolved.shifts) if rule.is_fixed_point else (None, None)
     origin = (dtype, x_scale[0], tuple(w_scales), y_scale[0])
-    return ConvParams(-x_zero, -w_zero, y_zero, *bounds, multipliers, shifts, match=profile, _derived_from=origin)
+    return ConvParams(
+        -x_zero, -w_zero, y_zero, *bounds, *_derived(profile, *origin), match=profile, _derived_from=origin
+    )
+
+
+def _derived(profile: Profile, dtype: DType, *scales: ArrayLike) -> tuple[Array, Array] | tuple[None, None]:
+    """The multipliers and shifts of a convolution of which only the type is known."""
+    rule = rescale_rule(
+        profile.at({"operator": "CONV_2D", "kind": "conv", "type": dtype.name}), "conv", dtype, dtype == INT16
+    )
+    resolved = Requantizer.of(rule, rule.real_multipliers(*scales), 0, dtype)
+    return (resolved.multipliers, resolved.shifts) if rule.is_fixed_point else (None, None)
 
 
 def conv2d(
@@ -208,19 +218,30 @@ def _run(
         window=window,
         groups=groups,
         channels_last=True,
-        requantizer=_requantizer(
-            p, rescale_rule(_executing(p.profile, x.dtype), kind, x.dtype, wide), x.dtype, channels
-        ),
+        requantizer=None,
         wide=wide,
     )
-    graph = single_node_graph(integer_conv(p.profile, op, x.dtype), x.shape, x.dtype)
+    profile = _executing(p.profile, x.dtype)
+    if profile.overrides:
+        facts = layer_facts(op, x.shape, x.dtype, _requantizer(p, EXACT, x.dtype, channels).real_multipliers, kind)
+        profile = profile.at({"operator": "DEPTHWISE_CONV_2D" if kind == "depthwise" else "CONV_2D", **facts})
+    op = replace(op, requantizer=_requantizer(p, rescale_rule(profile, kind, x.dtype, wide), x.dtype, channels))
+    graph = single_node_graph(integer_conv(profile, op, x.dtype), x.shape, x.dtype)
     return prepare_node(graph, checked_engine(engine), thread_count(threads)).run((x,))[0]
+
+
+def _follows_scales(p: ConvParams, rule: Rescale) -> bool:
+    """Whether the layer's own rule derives its multipliers anew. It does not if the caller has changed them."""
+    if not p._derived_from:
+        return False
+    own = zip((p.multipliers, p.shifts), _derived(p.profile, *p._derived_from), strict=True)
+    return not rule.is_fixed_point or all(np.array_equal(np.array(a), np.array(b)) for a, b in own)
 
 
 def _requantizer(p: ConvParams, rule: Rescale, dtype: DType, channels: int) -> Requantizer:
     for name in ("output_offset", "activation_min", "activation_max"):
         arguments.integers(f"p.{name}", getattr(p, name), type_range(dtype))
-    if p.multipliers is not None and p.shifts is not None and (rule.is_fixed_point or not p._derived_from):
+    if p.multipliers is not None and p.shifts is not None and not _follows_scales(p, rule):
         real = np.ldexp(p.multipliers.astype(np.float64), p.shifts - 31)
         given: dict[str, Any] = {"multipliers": p.multipliers, "shifts": p.shifts}
     else:

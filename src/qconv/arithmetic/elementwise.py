@@ -1,6 +1,7 @@
 """The plain elementwise operators, which all formats share. Each is a formula for a `Map`."""
 
 import math
+from collections.abc import Sequence
 
 from qconv.arithmetic import functions
 from qconv.arithmetic.expr import (
@@ -10,6 +11,7 @@ from qconv.arithmetic.expr import (
     clip,
     equal,
     expect,
+    fma,
     maximum,
     minimum,
     reinterpret,
@@ -196,12 +198,26 @@ def thresholded_relu(x: Term, *, threshold: float) -> Term:
     return where(x > threshold, x, 0)
 
 
-def hard_sigmoid(x: Term, *, slope: float, offset: float) -> Term:
-    return clip(x * slope + offset, 0, 1)
+def multiply_add(a: Term, b: Term, c: Term, fused: bool) -> Term:
+    """A compiler for Arm fuses the two where one for x86 does not. Only float32 is imitated."""
+    return fma(a, b, c) if fused and a.dtype == FLOAT32 else a * b + c
 
 
-def hard_swish(x: Term) -> Term:
-    return x * hard_sigmoid(x, slope=1 / 6, offset=0.5)
+def sum_of_products(pairs: Sequence[tuple[Term, Term]], fused: bool) -> Term:
+    """From left to right. Of the first two products it is the second that a compiler leaves unfused."""
+    first, (a, b), *rest = pairs
+    total = a * b
+    for a, b in (first, *rest):
+        total = multiply_add(a, b, total, fused)
+    return total
+
+
+def hard_sigmoid(x: Term, *, slope: float, offset: float, fused: bool = False) -> Term:
+    return clip(multiply_add(x, slope, offset, fused), 0, 1)
+
+
+def hard_swish(x: Term, *, fused: bool = False) -> Term:
+    return x * hard_sigmoid(x, slope=1 / 6, offset=0.5, fused=fused)
 
 
 def hard_swish_by_division(x: Term) -> Term:

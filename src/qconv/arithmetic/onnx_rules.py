@@ -1,4 +1,4 @@
-"""How an ONNX runtime computes the operators other than convolution. profiles/onnxruntime.toml explains each rule."""
+"""How an ONNX runtime computes the operators other than convolution. profiles/glossary.py explains each rule."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -21,6 +21,7 @@ class OnnxRules(Rules):
     level: Literal[0, 1, 2, 3] = rule("level", 3)
     fuses_int8: Flag = rule("fuses_int8", True)
     float_lanes: Literal[8, 16] = rule("float_lanes", 16)
+    fuses_floats: Flag = rule("fuses_floats", False)
 
     add: Literal["float", "fixed-point"] = rule("Add.method")
     fixed_point_add: Rescale = rule("Add.fixed_point_rescale", Rescale(rounding="half-away"))

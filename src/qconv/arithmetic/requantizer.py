@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from qconv.arithmetic import expr
 from qconv.arithmetic.expr import Expr, Term, cast, clip, fma, where
-from qconv.arithmetic.rescale import Rescale, split_multipliers
+from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.rounding import Rounding, round_float, shift_right, wrap_int32
 from qconv.arithmetic.types import INT32_MAX, INT32_MIN, INT64, Array, DType, type_range
 from qconv.errors import InvalidValueError
@@ -26,6 +26,8 @@ class Requantizer:
     low: int
     high: int
     dtype: DType
+    real_bias: tuple[Array, Array] | None = None
+    """Two float32 vectors, whose product joins the sum in one fused operation. Only a float32 product takes it."""
 
     @classmethod
     def of(
@@ -41,10 +43,10 @@ class Requantizer:
                 f"got {real[channel]} for channel {channel}"
             )
         low, high = bounds or type_range(dtype)
-        return cls(rule, real, *split_multipliers(real), int(zero_point), low, high, np.dtype(dtype))
+        return cls(rule, real, *rule.split(real), int(zero_point), low, high, np.dtype(dtype))
 
     def fixed_point(self) -> tuple[Array, Array, Array]:
-        """(left, factor, right) in int64: shift the sum left, multiply, and drop `right` bits in the last rounding."""
+        """(left, factor, right) in int64: shift the sum left, multiply, and drop `right` bits by rounding."""
         multipliers, shifts = self.multipliers.astype(np.int64), self.shifts.astype(np.int64)
         if self.rule.rounds_twice:
             return np.clip(shifts, 0, 31), multipliers, np.maximum(-shifts, 0)
@@ -54,7 +56,13 @@ class Requantizer:
 
     @property
     def depends_on_channel(self) -> bool:
-        return self.multipliers.size > 1 or self.rule.vector_width > 1
+        return self.multipliers.size > 1 or self.rule.vector_width > 1 or self.real_bias is not None
+
+    def reach(self, largest_sums: ArrayLike) -> Array:
+        """A bound on the magnitude of the products, in steps of the output."""
+        held = np.ldexp(self.multipliers.astype(np.float64), self.shifts - 31) * self.rule.is_fixed_point
+        bias = np.abs(np.prod(self.real_bias or 0, axis=0, dtype=np.float64))
+        return (bias + largest_sums) * np.maximum(np.abs(self.real_multipliers), np.abs(held))
 
     def in_tail(self, channels: int) -> Array:
         """Which channels take the rule's `tail_rounding`."""
@@ -78,12 +86,18 @@ class Requantizer:
         return stages
 
     def _fixed_point_stages(self, sums: Term, rounding: Rounding) -> dict[str, Term]:
-        sums, (left, factor, right) = cast(sums, INT64), self.fixed_point()
-        value = (wrap_int32(sums << left) if self.rule.rounds_twice else sums) * factor
-        stages = {"product": value}
-        if self.rule.rounds_twice:
-            value = stages["first rounding"] = shift_right(value, 31, "half-up")
-        stages["rounded"] = shift_right(value, right, rounding)
+        rule, sums, (left, factor, right) = self.rule, cast(sums, INT64), self.fixed_point()
+        stages = {}
+        if rule.shifts_first:
+            shifted = shift_right(clip(sums, INT32_MIN, INT32_MAX) << left, right, rule.first_rounding)
+            stages["shifted sum"] = clip(shifted, INT32_MIN, INT32_MAX)
+            value = stages["product"] = stages["shifted sum"] * factor
+            right = np.full_like(right, 31)
+        else:
+            value = stages["product"] = (wrap_int32(sums << left) if rule.rounds_twice else sums) * factor
+            if rule.rounds_twice:
+                value = stages["first rounding"] = shift_right(value, 31, rule.first_rounding)
+        stages["rounded"] = shift_right(value, right, rounding, self.zero_point if rule.zero_point_first else None)
         stages["unclamped"] = wrap_int32(stages["rounded"] + self.zero_point)
         return stages
 
@@ -91,6 +105,7 @@ class Requantizer:
         rule = self.rule
         real = np.float64 if rule.product == "float64" else np.float32
         early = self.zero_point if rule.zero_point_first else 0
+        sums = fma(*self.real_bias, sums) if self.real_bias else sums
         if rule.product == "float32-fused":
             product = fma(sums, self.real_multipliers, early)
         else:

@@ -21,16 +21,21 @@ def round_float(values: Term, rounding: Rounding) -> Term:
     return truncated + (fraction >= 0.5) - down
 
 
-def shift_right(values: Term, shift: Term, rounding: Rounding) -> Term:
-    """Divide signed integers by 2**shift. There must be room to add that much to them."""
+def shift_right(values: Term, shift: Term, rounding: Rounding, addend: Term = None) -> Term:
+    """Divide signed integers by 2**shift. There must be room to add that much to them.
+
+    With an `addend`, it rounds the quotient as it would round the quotient plus that integer.
+    """
     half = (1 << shift) >> 1
+    signed = values if addend is None else (values >> shift) + addend
     if rounding == "floor":
         return values >> shift
     if rounding == "truncate":
-        return where(values < 0, values + ((1 << shift) - 1), values) >> shift
+        return where(signed < 0, values + ((1 << shift) - 1), values) >> shift
     if rounding == "half-up":
         return (values + half) >> shift
-    tie_goes_down = values < 0 if rounding == "half-away" else equal((values >> shift) & 1, 0)
+    below = values >> shift if addend is None else signed
+    tie_goes_down = signed < 0 if rounding == "half-away" else equal(below & 1, 0)
     return (values + half - (tie_goes_down & (shift > 0))) >> shift
 
 

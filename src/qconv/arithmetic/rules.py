@@ -10,12 +10,12 @@ Flag: TypeAlias = Literal[False, True]
 """Unlike `bool`, it admits 0, 1 and NumPy's booleans."""
 
 
-def rule(key: str, default: object = MISSING, *, none: str | None = None) -> Any:
+def rule(key: str, default: object = MISSING, *, none: str | None = None, within: range | None = None) -> Any:
     """A field that a profile file states under `key`, where the word `none` stands for None.
 
     A rule that is newer than some pickles has a default: what qconv did before the rule could be chosen.
     """
-    return field(default=default, metadata={"key": key, "none": none})
+    return field(default=default, metadata={"key": key, "none": none, "within": within})
 
 
 class Rules(Stored):
@@ -31,7 +31,10 @@ class Rules(Stored):
     def check_field(cls, checked: Field[Any], value: object) -> None:
         origin = get_origin(checked.type)
         kind: Any = tuple if origin is tuple else checked.type
-        if kind is int and not (isinstance(value, int) and value > 0):
+        if (within := checked.metadata.get("within")) and value is not checked.default:
+            if isinstance(value, bool) or not (isinstance(value, int) and value in within):
+                raise InvalidValueError(f"{checked.name}: expected {within[0]} to {within[-1]}, got {value!r}")
+        elif kind is int and not (isinstance(value, int) and value > 0):
             raise InvalidValueError(f"{checked.name}: expected a positive integer, got {value!r}")
         if not (value in get_args(kind) if origin is Literal else isinstance(value, kind)):
             raise cls._refusal(checked.name, kind, value)

@@ -1,12 +1,10 @@
-"""How a runtime of the TFLite family computes the operators other than convolution.
-
-The first file in profiles/ that uses a rule explains it. Most are in tflite-micro.toml.
-"""
+"""How a runtime of the TFLite family computes the operators other than convolution. profiles/glossary.py explains."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from qconv.arithmetic.activation import BoundsRule
+from qconv.arithmetic.overrides import Override
 from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.rounding import Rounding
 from qconv.arithmetic.rules import Rules, rule
@@ -54,6 +52,7 @@ class Fallback(Stored):
     transposed: Rescale
     activation_bounds: BoundsRule = "half-away"
     tflite: "TfliteRules"
+    overrides: tuple[Override, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +62,7 @@ class TfliteRules(Rules):
     floats: FloatKernels = rule("floats", "reference")
     float_lanes: Literal[8, 16] = rule("float_lanes", 8)
     merges_nodes: bool = rule("merges_nodes", True)
+    fuses_floats: bool = rule("fuses_floats", False)
 
     unbiased_int16_sums: Literal[32, 64] = rule("FULLY_CONNECTED.unbiased_int16_sums")
     transposed_uint8: Rescale | None = rule("TRANSPOSE_CONV.uint8_rescale", none="same")
@@ -97,13 +97,15 @@ class TfliteRules(Rules):
     float_half_away_sum: Rescale = rule(
         "SUM.float_half_away_rescale", Rescale(product="float32", precision="float32", rounding="half-away")
     )
-    softmax: Literal["fixed-point", "float"] = rule("SOFTMAX.method")
+    average_rounding: Rounding = rule("AVERAGE_POOL_2D.rounding", "half-away")
+    softmax: Literal["fixed-point", "float", "16-bit"] = rule("SOFTMAX.method")
     softmax_input: Rescale = rule("SOFTMAX.input_rescale", _DOUBLE)
     int16_softmax_tables: Literal["float32", "float64"] = rule("SOFTMAX.int16_tables")
 
     abs: Rescale = rule("ABS.rescale", _DOUBLE)
     elu: Literal["expm1", "exp"] = rule("ELU.method")
     hard_swish: Rescale = rule("HARD_SWISH.rescale", Rescale(product="q15"))
+    hard_swish_width: int = rule("HARD_SWISH.vector_width", 1)
     leaky_relu: Rescale | None = rule("LEAKY_RELU.rescale", none="q8")
     signed_int16_slope: bool = rule("LEAKY_RELU.signed_int16_slope")
     sigmoid: Literal["fixed-point", "float32", "float64"] = rule("LOGISTIC.method")
@@ -158,11 +160,14 @@ class TfliteRules(Rules):
 
     def flattened(self) -> State:
         """The fields, with no private class among them."""
-        fallback = self.fallback and vars(self.fallback) | {"tflite": self.fallback.tflite.flattened()}
-        return vars(self) | {"fallback": fallback}
+        if not (fallback := self.fallback):
+            return dict(vars(self))
+        plain = {"tflite": fallback.tflite.flattened(), "overrides": list(map(tuple, fallback.overrides))}
+        return vars(self) | {"fallback": vars(fallback) | plain}
 
     @classmethod
     def unflattened(cls, fields: State) -> "TfliteRules":
         if fallback := fields["fallback"]:
-            fallback = Fallback(**fallback | {"tflite": cls.unflattened(fallback["tflite"])})
+            overrides = tuple(map(Override._make, fallback.get("overrides", ())))
+            fallback = Fallback(**fallback | {"tflite": cls.unflattened(fallback["tflite"]), "overrides": overrides})
         return cls(**fields | {"fallback": fallback})

@@ -15,9 +15,10 @@ def profiles(
     json: common.JsonOption = False,
 ) -> None:
     """List the runtimes that --match can imitate, and their rules."""
+    from qconv.api.match import profile
     from qconv.arithmetic.rescale import Rescale
-    from qconv.profiles import PROFILES, profile
-    from qconv.profiles.schema import operator_rules
+    from qconv.profiles import PROFILES
+    from qconv.profiles.keys import operator_rules
 
     chosen = list(PROFILES.values()) if name is None else [profile(name)]
     records = [

@@ -37,7 +37,7 @@ def _with_positive_multipliers(op: Conv) -> Conv:
     weights, bias = op.weights * signs.astype(np.int16).reshape(-1, 1, 1, 1, 1), op.bias * signs
     # A sum that wraps would not mirror the other.
     largest = (np.abs(bias.astype(np.float64)).max() + op.weights[0].size * 2.0**15) * 2.0 ** max(old.shifts.max(), 0)
-    mirrors = largest < 2**31 and not op.clipped_pairs
+    mirrors = largest < 2**31 and not (op.clipped_pairs or op.accumulator or old.rule.shifts_first or old.real_bias)
     if not mirrors or op.weights.dtype != INT8 or op.weight_zero_points.any() or weights.max() > 127:
         return op
     new = replace(old, real_multipliers=old.real_multipliers * signs, multipliers=np.abs(old.multipliers))

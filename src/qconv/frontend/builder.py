@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qconv.arithmetic import elementwise
+from qconv.arithmetic.overrides import Facts
 from qconv.arithmetic.profile import Fidelity, Profile, weakest
 from qconv.arithmetic.types import FLOAT16, FLOAT32, Array, DType
 from qconv.errors import InvalidValueError, QConvError, UnsupportedError
@@ -53,6 +54,8 @@ class Builder:
         self._fidelity: Fidelity = profile.fidelity if profile.family == source.family else "borrowed"
         self._node_fidelity: Fidelity = "untested"
         self._features: set[tuple[str, str]] = set()
+        self._warnings: dict[SourceNode, tuple[str, ...]] = {}
+        self._absent_layers = dict.fromkeys(name for each in profile.overrides for name in each.choices("layer"))
         self._inputs = tuple(tensor.name for tensor in inputs if tensor.data is None)
         self._writers: dict[str, Node] = {}
         self.origin = SourceNode("", "", (), ())
@@ -67,6 +70,18 @@ class Builder:
         except QConvError as error:
             message = _INTERNAL_PREFIX.sub("", str(error))  # users know variables and loops by the file's names
             raise type(error)(f"{origin.kind} node {origin.name!r}: {message}") from None
+
+    def rules_at(self, profile: Profile, facts: Facts) -> Profile:
+        """For the node that is being lowered, which takes the marks and the warnings of the overrides that hold."""
+        for name in facts["layer"]:
+            self._absent_layers.pop(name, None)
+        if not (overrides := profile.overrides_at(facts)):
+            return profile
+        for override in overrides:
+            self.lower_mark(next((value for _, field, value in override.changes if field == "fidelity"), None))
+        warnings = (*self._warnings.get(self.origin, ()), *(override.warning for override in overrides))
+        self._warnings[self.origin] = tuple(dict.fromkeys(filter(None, warnings)))
+        return profile.overridden(overrides)
 
     def state_features(self, kind: str, features: Collection[str]) -> None:
         """Of the node that is being lowered. It is verified only if tests compared each of them with the runtime."""
@@ -130,7 +145,9 @@ class Builder:
             self.budget.spend(op.weights.nbytes)
         self.tensors[output] = Tensor(output, shape, dtype, quantization, internal=output.startswith(_INTERNAL))
         reads = tuple(tensor.name for tensor in inputs)
-        self._writers[output] = Node(op, reads, output, origin.name, origin.kind, fidelity)
+        self._writers[output] = Node(
+            op, reads, output, origin.name, origin.kind, fidelity, self._warnings.get(origin, ())
+        )
         return self.tensors[output]
 
     def declare(self, name: str, initial: Array, quantization: Quantization | None) -> None:
@@ -182,7 +199,12 @@ class Builder:
                 used |= needed
         tensors = {name: tensor for name, tensor in self.tensors.items() if name in used}
         nodes = tuple(node for name, node in self._writers.items() if name in used)
-        remarks = tuple(dict.fromkeys(self.remarks))
+        absent = (
+            f"{self.profile.name} has rules for the layer {name!r}, which this model lacks. "
+            "`qconv inspect --names` lists its layers."
+            for name in self._absent_layers
+        )
+        remarks = tuple(dict.fromkeys((*self.remarks, *absent)))
         return Graph(tensors, nodes, inputs, tuple(outputs), remarks, tuple(sorted(self._features)), state)
 
     def _carried(self, name: str, variable: Variable) -> Carried:

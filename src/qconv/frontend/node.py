@@ -4,12 +4,17 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
+from numpy.typing import ArrayLike
+
 from qconv.arithmetic.expr import expect
-from qconv.arithmetic.profile import Fidelity
+from qconv.arithmetic.overrides import Facts
+from qconv.arithmetic.profile import Fidelity, LayerKind
 from qconv.arithmetic.types import INT32, INT64, Array
 from qconv.errors import InvalidValueError
 from qconv.frontend.builder import Builder
+from qconv.frontend.facts import layer_facts
 from qconv.graph.ops.base import Op
+from qconv.graph.ops.conv import Conv
 from qconv.graph.source import SourceGraph, SourceNode
 from qconv.graph.tensor import Quantization, Tensor
 
@@ -86,7 +91,18 @@ class NodeView:
     """One node of the file, as the function that lowers it sees it."""
 
     def __init__(self, origin: SourceNode, builder: Builder) -> None:
-        self.origin, self.builder = origin, builder
+        self.origin, self.builder, self.profile = origin, builder, builder.profile
+        self._facts: Facts = {}
+
+    def learn(self, facts: Facts) -> None:
+        """Take up the profile's overrides that hold, now that these facts about the node are known too."""
+        if self.profile.overrides:
+            self._facts = {"layer": (self.origin.name, *self.origin.outputs), **self._facts, **facts}
+            self.profile = self.builder.rules_at(self.profile, self._facts)
+
+    def learn_layer(self, op: Conv, x: Tensor, multipliers: ArrayLike = (), kind: LayerKind | None = None) -> None:
+        if self.profile.overrides:
+            self.learn(layer_facts(op, x.shape, x.dtype, multipliers, kind))
 
     def tensor(self, name: str) -> Tensor:
         if variable := self.builder.variables.get(name):

@@ -21,6 +21,8 @@ class Node:
     kind: str = ""
     """The operator's name in the file."""
     fidelity: Fidelity = "untested"
+    warnings: tuple[str, ...] = ()
+    """What the runtime is known to get wrong in such a node."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from qconv.arithmetic.elementwise import multiply_add, sum_of_products
 from qconv.arithmetic.expr import Term, cast, expect, fma, lookup, reinterpret, saturate, where
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rounding import Rounding, round_float, shift_right
@@ -60,7 +61,7 @@ def quantize(
     return saturate((steps if dtype.itemsize <= 2 else cast(steps, FLOAT64)) + zero_point, dtype)
 
 
-def dequantize(x: Term, *, quantization: Quantization, vector_width: int = 1) -> Term:
+def dequantize(x: Term, *, quantization: Quantization, vector_width: int = 1, fused: bool = False) -> Term:
     """(x - zero point) * scale in float32. With a `vector_width`, whole vectors take x * scale - zero point * scale."""
     expect(x, (*_CODE_TYPES, UINT16, INT32))
     scale, zero_point = _along_axis(x, quantization)
@@ -68,7 +69,8 @@ def dequantize(x: Term, *, quantization: Quantization, vector_width: int = 1) ->
     real = cast(centred, FLOAT32) * scale
     if vector_width == 1:
         return real
-    return with_tail(cast(x, FLOAT32) * scale - zero_point.astype(FLOAT32) * scale, real, vector_width)
+    offset = -(zero_point.astype(FLOAT32) * scale)
+    return with_tail(multiply_add(cast(x, FLOAT32), scale, offset, fused), real, vector_width)
 
 
 def with_other_sign(x: Term) -> Term:
@@ -99,9 +101,11 @@ def requantize_with_tail(sums: Term, *, body: Requantizer, tail: Requantizer, ve
 
 
 def rescale_in_floats(
-    total: Term, *, factor: float, offset: float, rounding: Rounding, zero_point: int, dtype: DType
+    total: Term, *, factor: float, offset: float, rounding: Rounding, zero_point: int, dtype: DType, fused: bool = False
 ) -> Term:
-    return saturate(round_float(cast(total, FLOAT32) * factor + offset, rounding) + zero_point, dtype)
+    return saturate(
+        round_float(multiply_add(cast(total, FLOAT32), factor, offset, fused), rounding) + zero_point, dtype
+    )
 
 
 def _widened(a: Term, b: Term) -> tuple[Term, Term]:
@@ -200,7 +204,7 @@ def fixed_point_bilinear(*operands: Term, bits: int, rounding: Rounding) -> Term
     return cast(shift_right(sum(terms[1:], terms[0]), 2 * bits, rounding), corners[0].dtype)
 
 
-def float_bilinear(*operands: Term, weights_first: bool) -> Term:
+def float_bilinear(*operands: Term, weights_first: bool, fused: bool = False) -> Term:
     """As `fixed_point_bilinear`, in float32. An integer result is the sum plus a half, truncated.
 
     With `weights_first` the two weights are multiplied first and the neighbours added by row, and otherwise by column.
@@ -208,9 +212,8 @@ def float_bilinear(*operands: Term, weights_first: bool) -> Term:
     *corners, row, column = operands
     weights = [(u, v) for u in (1 - row, row) for v in (1 - column, column)]
     terms = [
-        cast(x, FLOAT32) * (u * v) if weights_first else cast(x, FLOAT32) * u * v
+        (cast(x, FLOAT32), u * v) if weights_first else (cast(x, FLOAT32) * u, v)
         for x, (u, v) in zip(corners, weights, strict=True)
     ]
-    first, *rest = terms if weights_first else terms[::2] + terms[1::2]
-    total = sum(rest, first)
+    total = sum_of_products(terms if weights_first else terms[::2] + terms[1::2], fused)
     return total if corners[0].dtype == FLOAT32 else cast(total + 0.5, corners[0].dtype)

@@ -5,18 +5,15 @@ from typing import Any
 
 from onnx.reference.op_run import OpRun
 
+from qconv.api.match import AnyProfile, profile
 from qconv.api.onnx_operators import conv_integer, qlinear_conv
 from qconv.api.options import Engine, checked_engine
-from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import Array
-from qconv.profiles import profile
 
 __all__ = ["new_ops"]
 
 
-def new_ops(
-    *, match: str | Profile = "onnx", threads: int | None = None, engine: Engine = "native"
-) -> list[type[OpRun]]:
+def new_ops(*, match: AnyProfile = "onnx", threads: int | None = None, engine: Engine = "native") -> list[type[OpRun]]:
     """Replacements for QLinearConv and ConvInteger, with the bytes of the runtime that `match` names."""
     options = {"match": profile(match), "threads": threads, "engine": checked_engine(engine)}
 

@@ -60,7 +60,8 @@ class Convolution(Request):
         """Whether a depthwise kernel takes it."""
         op = self.op
         one_to_one = 1 < op.groups == op.input_channels == op.output_channels
-        return one_to_one and op.window.taps <= _MOST_DEPTHWISE_TAPS and not op.wide and not op.clipped_pairs
+        needs_two_passes = op.clipped_pairs and op.weight_zero_points.any()
+        return one_to_one and op.window.taps <= _MOST_DEPTHWISE_TAPS and not op.wide and not needs_two_passes
 
     @cached_property
     def float_blocks(self) -> list[Array]:
@@ -127,14 +128,15 @@ class Convolution(Request):
     def recipe(self) -> Recipe:
         op, dtype = self.op, self.images["input"].dtype
         sums = variable(0, dtype if op.order else INT64 if op.wide else INT32, (op.output_channels,))
-        if op.requantizer is None:
+        if op.requantizer is None and op.accumulator is None:
             return finishing(sums, None, 0, self.after)
         low, high = type_range(dtype)
         span = high - low if self.zero_point else max(high - op.input_zero_point, op.input_zero_point - low)
         largest = np.abs(op.bias.astype(np.float64)) + self.weight_magnitudes * span
-        return finishing(
-            sums, op.requantizer, largest + 2**14 * op.weights[0].size * bool(op.clipped_pairs), self.after
-        )
+        largest += 2**14 * op.weights[0].size * bool(op.clipped_pairs)
+        if op.accumulator and largest.max() > op.accumulator.largest:
+            sums, largest = op.accumulator.held(sums), np.minimum(largest, op.accumulator.largest + 1.0)
+        return finishing(sums, op.requantizer, largest, self.after)
 
     @cached_property
     def epilogue(self) -> Epilogue:

@@ -34,19 +34,18 @@ def tile_for(tiling: Tiling, stored: Element, pixels: int, dot: Dot, isa: Isa, w
     return Tile(tiling.pixels, tiling.vectors, stored, share if weight_bytes > CACHE_BYTES // 8 else 0)
 
 
+def clipping_kind(conv: Convolution, isa: Isa) -> DotKind:
+    has_types = conv.image("input").element == U8 and conv.op.weights.dtype == np.int8
+    return "clipped-bytes" if isa.clipping_dot and has_types else "clipped-words"
+
+
 def pass_choices(conv: Convolution, isa: Isa) -> list[tuple[DotKind, ...]]:
     op, element = conv.op, conv.image("input").element
     if op.wide:
         return [("long",)]
     if op.clipped_pairs:
         # Raw weights clip, so their zero points take a pass of their own.
-        if op.weight_zero_points.any():
-            return [("clipped-words", "pairs")]
-        return [
-            ("clipped-bytes",)
-            if isa.clipping_dot and element == U8 and op.weights.dtype == np.int8
-            else ("clipped-words",)
-        ]
+        return [("clipped-words", "pairs") if op.weight_zero_points.any() else (clipping_kind(conv, isa),)]
     if not (isa.matrix_dot and element.bits == 8 and conv.can_keep_bytes):
         return [("words",)]
     # A matrix instruction may need two pixels, and summing the windows does not pay in the smallest layers.

@@ -20,6 +20,7 @@ from qconv.codegen.vector import I16, U8, Index, Pointer, Value, minimum
 from qconv.kernels.band import Band, Image, NamedImages, Tap, resized_images
 from qconv.kernels.base import Constants, Emitter, Resize, ceil_div, cover, cover_starts
 from qconv.kernels.convolution import Convolution, along_row
+from qconv.kernels.dense_choices import clipping_kind
 from qconv.kernels.epilogue import Epilogue, Stripe
 from qconv.kernels.family import KernelFamily, Resources, Step
 from qconv.kernels.narrowing import GROUP
@@ -53,14 +54,20 @@ class Depthwise(KernelFamily):
             return
         isa = resources.isa
         kind: DotKind = "bytes" if isa.byte_dot and source.element.bits == 8 and request.weights_fit_bytes else "words"
+        kind = clipping_kind(request, isa) if op.clipped_pairs else kind
         dot, axis = dot_of(isa, kind), 1 if output.size[2] == 1 else 2
         groups, pixels_under_window = (
-            _tap_groups(window.kernel, axis, dot.depth),
+            _tap_groups(window.kernel, None if op.clipped_pairs else axis, dot.depth),
             ceil_div(window.spans[axis], window.strides[axis]),
         )
 
         widths = {dot.depth: 1.0}
-        if dot.depth == 2 and source.element.bits == 8 and 4 * (pixels_under_window + 1) <= isa.registers:
+        if (
+            kind == "words"
+            and dot.depth == 2
+            and source.element.bits == 8
+            and 4 * (pixels_under_window + 1) <= isa.registers
+        ):
             widths[4] = _WHOLE_VECTOR_COST
         can_fold = window.strides[2] == 1 and all(
             image.strides[3] == image.channels * image.channel_stride for _, image in request.outer_images
@@ -107,7 +114,8 @@ class Depthwise(KernelFamily):
         )
         lanes %= op.output_channels
         taps = np.pad(request.centered_weights().reshape(op.output_channels, -1), ((0, 0), (0, 1)))
-        groups = _tap_groups(op.window.kernel, 1 if self.band.output_size[2] == 1 else 2, dot.depth)
+        axis = None if op.clipped_pairs else 1 if self.band.output_size[2] == 1 else 2
+        groups = _tap_groups(op.window.kernel, axis, dot.depth)
         weights = taps[lanes][..., groups].swapaxes(1, 2).astype(dot.weight.dtype_name, order="C")
         return request.constants(isa, self.band, lanes.ravel()) | {"weights": weights}
 
@@ -192,9 +200,13 @@ def _column(dot: Dot, taps: list[Value], vectors: int) -> list[Value]:
     return list(interleave(*words)) if dot.depth == 2 else words
 
 
-def _tap_groups(kernel: tuple[int, ...], axis: int, depth: int) -> Array:
-    """Tap numbers, `depth` to a row. Groups lie across the tile's `axis` where they can, to serve several pixels."""
-    columns = np.moveaxis(np.arange(np.prod(kernel)).reshape(kernel), axis, 0).reshape(kernel[axis], -1).tolist()
+def _tap_groups(kernel: tuple[int, ...], axis: int | None, depth: int) -> Array:
+    """Tap numbers, `depth` to a row. Groups lie across the tile's `axis` where they can, to serve several pixels.
+
+    Without an axis the taps stay in order, as they must where pairs of them clip.
+    """
+    taps = np.arange(np.prod(kernel)).reshape(kernel)
+    columns = (taps.reshape(1, -1) if axis is None else np.moveaxis(taps, axis, 0).reshape(kernel[axis], -1)).tolist()
     whole = len(columns[0]) // depth * depth
     groups = [column[start : start + depth] for column in columns for start in range(0, whole, depth)]
     if leftover := len(columns[0]) - whole:

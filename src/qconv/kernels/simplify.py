@@ -30,7 +30,7 @@ def is_number(part: Expr) -> bool:
 
 class Simplifier:
     def __init__(self, sums: Expr | None = None, largest_sums: ArrayLike = 0) -> None:
-        """`sums` is a kernel's own result, with a bound for each channel, if only one rescale reads it."""
+        """`sums` is what a kernel's accumulators hold, with a bound for each channel, if only one rescale reads it."""
         self._sums, self._largest_sums = sums, largest_sums
         self._bounds: dict[Expr, Bounds] = {}
         self.sum_offset = 0
@@ -53,7 +53,7 @@ class Simplifier:
         operands = [self.bounds(operand) for operand in part.operands]
         if part.primitive == "rescale":
             requantizer = part.detail[0]
-            reach = part.detail[2] * float(np.abs(requantizer.real_multipliers).max()) + abs(requantizer.zero_point) + 2
+            reach = float(requantizer.reach(part.detail[2]).max()) + abs(requantizer.zero_point) + 3
             return max(requantizer.low, -reach), min(requantizer.high, reach)
         if _ANY_FLOAT in operands or not (function := _MONOTONE.get(part.primitive)):
             return None
@@ -100,7 +100,7 @@ class Simplifier:
         quick = sums.dtype == INT32 and (is_own or not requantizer.depends_on_channel)
         if not (rescaling := Rescaling.of(requantizer, largest) if quick else None):
             return self(requantizer.stages(sums)["output"])
-        if is_own:
+        if is_own and sums.primitive == "input":
             self.sum_offset = rescaling.sum_offset
         elif rescaling.sum_offset and sums.primitive == "add" and is_number(addend := sums.operands[1]):
             sums = sums.operands[0] + constant(addend.detail.item() + rescaling.sum_offset, INT32)

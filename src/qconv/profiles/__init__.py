@@ -6,21 +6,20 @@ from functools import cache
 from pathlib import Path
 
 from qconv.arithmetic.profile import Profile
-from qconv.errors import InvalidTypeError, InvalidValueError
-from qconv.profiles.schema import Table, build
+from qconv.profiles.building import build
+from qconv.profiles.keys import Table
 
 _NAMES = (
     *("onnx", "onnxruntime", "onnxruntime-default", "onnxruntime-avx2", "onnxruntime-arm"),
     *("tflite-micro", "litert-reference", "litert-builtin", "xnnpack", "xnnpack-avx512"),
-    *("cmsis-nn", "cmsis-nn-single", "onert-micro"),
+    *("cmsis-nn", "cmsis-nn-single", "onert-micro", "litert-builtin-arm", "xnnpack-arm", "xnnpack-arm-a53"),
+    *("esp-nn", "tosa", "tosa-single", "pytorch-qnnpack", "pytorch-fbgemm"),
 )
 
 
 @cache
 def read_file(name: str) -> Table:
-    """The content of a built-in profile's file."""
-    if name not in _NAMES:
-        raise InvalidValueError(f"expected one of {', '.join(_NAMES)}; got {name!r}")
+    """The content of a built-in profile's file. Only the tests check it against the schema, to keep a start quick."""
     return tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text("utf-8"))
 
 
@@ -45,14 +44,3 @@ class _Catalog(Mapping[str, Profile]):
 
 
 PROFILES: Mapping[str, Profile] = _Catalog()
-
-
-def profile(name: str | Profile) -> Profile:
-    """The profile called `name`. A `Profile` is returned as it is."""
-    if isinstance(name, Profile):
-        return name
-    if not isinstance(name, str):
-        raise InvalidTypeError(f"match: expected a profile or its name, got {type(name).__name__}")
-    if name not in _NAMES:
-        raise InvalidValueError(f"match: expected one of {', '.join(_NAMES)}; got {name!r}")
-    return _built_in(name)

@@ -1,157 +1,146 @@
-"""From a profile file's tables to a `Profile`. The records' fields say which keys there are and what they may hold.
+"""Checks a profile file against a JSON schema, which is made from the records' fields."""
 
-A file names other profiles with three keys:
+from collections.abc import Collection
+from dataclasses import Field, fields
+from difflib import get_close_matches
+from typing import Any, Literal, cast, get_args, get_origin
 
-- `extends`: it starts from all that profile's rules.
-- `borrows`: it takes that profile's rules for the operators of the other family's files.
-- `tflite.declines_to`: it is a delegate, and that profile runs the nodes that it declines.
+from jsonschema import Draft202012Validator, ValidationError, validators
 
-A rescale is a name from `[rescales]`, or a table of `Rescale`'s fields, in which `like` may name one to start from.
-`lacks` and `has` list types and features under their operator. A `lacks` under `[tflite]` itself holds for every
-operator, and drops all that the extended profile said about either.
-"""
-
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import MISSING, Field, fields, replace
-from functools import cache
-from typing import Any, TypeAlias, get_args
-
-from qconv.arithmetic.onnx_rules import OnnxRules
-from qconv.arithmetic.profile import FALLBACK_RULES, Profile
+from qconv.arithmetic.activation import ACTIVATIONS
+from qconv.arithmetic.overrides import COUNTED_FACTS, FLAG_FACTS, TESTS
+from qconv.arithmetic.profile import LayerKind
 from qconv.arithmetic.rescale import Rescale
-from qconv.arithmetic.rules import Rules
-from qconv.arithmetic.tflite_rules import FEATURES, TYPES, Fallback, TfliteRules
-from qconv.errors import InvalidValueError, QConvError
+from qconv.arithmetic.tflite_rules import FEATURES, TYPES
+from qconv.errors import InvalidValueError, UnsupportedError
+from qconv.profiles import PROFILES
+from qconv.profiles.keys import EVERY_LAYER, FORMAT, KEYS, LINKS, Key, Table, nested
 
-Table: TypeAlias = dict[str, Any]
-Reader: TypeAlias = Callable[[str], Table]
-"""Gives the content of a profile's file by the profile's name."""
-
-_RECORDS: dict[str, type[Rules]] = {"": Profile, "tflite.": TfliteRules, "onnx.": OnnxRules}
-_RULES = {
-    prefix + field.metadata["key"]: (record, field)
-    for prefix, record in _RECORDS.items()
-    for field in fields(record)
-    if field.metadata
+_TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
+_KINDS = {
+    "string": "text in quotes",
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "number": "a number",
+    "object": "a table",
+    "array": "a list",
 }
-_LINKS = ("extends", "borrows", "tflite.declines_to")
+# JSON takes 8.0 for an integer, and TOML does not.
+_Validator = validators.extend(  # type: ignore[no-untyped-call]
+    Draft202012Validator,
+    type_checker=Draft202012Validator.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int),
+)
 
 
-def build(name: str, content: Table, read: Reader) -> Profile:
-    """The profile that a file with this content describes."""
-    with _blaming(f"profile {name!r}"):
-        entries = _inherited(content, read)
-        if lender := entries.get("borrows"):
-            lent = _inherited(read(lender), read)
-            entries = {key: lent[key] for key in lent if key.startswith((f"{lent['family']}.", "rescales."))} | entries
-        values = _values(entries)
-        if interpreter := entries.get("tflite.declines_to"):
-            under = build(interpreter, read(interpreter), read)
-            rules = {field: getattr(under, field) for field in FALLBACK_RULES}
-            values[TfliteRules]["fallback"] = Fallback(name=interpreter, **rules)
-        tflite = TfliteRules(**values[TfliteRules], **_support(entries))
-        return Profile(name=name, tflite=tflite, onnx=OnnxRules(**values[OnnxRules]), **values[Profile])
+def validate(content: Table, tflite_operators: Collection[str], onnx_operators: Collection[str]) -> None:
+    if type(stated := content.get("format")) is int and stated > FORMAT:
+        raise UnsupportedError(f"format: expected {FORMAT} or older, got {stated}: upgrade qconv")
+    if error := next(_Validator(_schema(tflite_operators, onnx_operators)).iter_errors(content), None):
+        raise InvalidValueError(_message(error))
 
 
-def operator_rules(profile: Profile) -> Table:
-    """Every rule but the layers', under its key in a file."""
-    records = {TfliteRules: profile.tflite, OnnxRules: profile.onnx}
-    found: Table = {}
-    for key, (record, field) in _RULES.items():
-        if record in records:
-            value = getattr(records[record], field.name)
-            found[key] = field.metadata["none"] if value is None else value
-    for verb in ("lacks", "has"):
-        for phrase in getattr(profile.tflite, verb):
-            operator, _, word = phrase.partition(" ")
-            if operator == "CUSTOM":  # its own name follows
-                name, _, word = word.partition(" ")
-                operator += f" {name}"
-            key, word = (f"{operator}.{verb}", word or "all") if operator[0].isupper() else (verb, phrase)
-            found.setdefault(f"tflite.{key}", []).append(word)
-    if profile.tflite.fallback:
-        found["tflite.declines_to"] = profile.tflite.fallback.name
-    return found
+def choices_of(field: Field[Any]) -> list[Any]:
+    """Empty unless the field has a list of them."""
+    return [False, True] if field.type is bool else list(get_args(field.type)) * (get_origin(field.type) is Literal)
 
 
-def _inherited(content: Table, read: Reader) -> Table:
-    """The file's entries by their dotted keys, over those of the profile that it extends."""
-    own = dict(_entries(content))
-    base = _inherited(read(own["extends"]), read) if "extends" in own else {}
-    if "tflite.lacks" in own:
-        base = {key: value for key, value in base.items() if not _is_support(key)}
-    return base | own
+def _schema(tflite_operators: Collection[str], onnx_operators: Collection[str]) -> Table:
+    rules = {name: _of_key(key) for name, key in KEYS.items()} | {EVERY_LAYER: _of_key(KEYS["layers.conv"])}
+    support = {"tflite.lacks": _list(_among(("all", *TYPES)))}
+    for operator in sorted(tflite_operators):
+        support[f"tflite.{operator}.lacks"] = _list(_among(("all", *TYPES, *FEATURES.get(operator, ()))))
+        support[f"tflite.{operator}.has"] = _list(_among(TYPES))
+    # What holds for a whole runtime or for a whole ONNX graph cannot depend on the node.
+    of_nodes = {name: rules[name] for name in rules if name.count(".") >= 1 + name.startswith("onnx.")}
+    when = _table(_facts(sorted([*tflite_operators, *onnx_operators])))
+    override = _tables({"when": when, "warning": _TEXT, "fidelity": rules["fidelity"]} | of_nodes)
+    return _tables(
+        {
+            "format": _among(range(1, FORMAT + 1)),
+            **dict.fromkeys(LINKS, _among(PROFILES)),
+            **rules,
+            **support,
+            "rescales": {"type": "object", "additionalProperties": _rescale()},
+            "override": _list(override),
+        }
+    )
 
 
-def _entries(table: Table, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in table.items():
-        key = prefix + name
-        if key in _RULES or key in _LINKS or prefix == "rescales." or _is_support(key):
-            yield key, value
-        elif isinstance(value, dict):
-            yield from _entries(value, f"{key}.")
-        else:
-            known = (each.removeprefix(prefix) for each in (*_RULES, *_LINKS) if each.startswith(prefix))
-            choices = dict.fromkeys(each.partition(".")[0] for each in known)
-            raise InvalidValueError(f"{key}: expected a key among {list(choices)}")
+def _facts(operators: list[str]) -> Table:
+    words = {
+        "operator": _among(operators),
+        "layer": _TEXT,
+        "type": _among((*TYPES, "uint16")),
+        "activation": _among(ACTIVATIONS),
+        "kind": _among(get_args(LayerKind)),
+        "bias": _among(("none", "int16", "int32", "int64")),
+        **dict.fromkeys(FLAG_FACTS, _FLAG),
+    }
+    bounds = {test: {"type": "number"} for test in TESTS if test != "among"}
+    bounds = _table(bounds | {"multiple_of": {"type": "integer", "minimum": 1}})
+    number = _either("object", bounds, _one_or_more({"type": "number"}))
+    return {name: _one_or_more(word) for name, word in words.items()} | dict.fromkeys(COUNTED_FACTS, number)
 
 
-def _is_support(key: str) -> bool:
-    return key.startswith("tflite.") and key.endswith((".lacks", ".has"))
+def _of_key(key: Key) -> Table:
+    if key.is_rescale:
+        return _either("object", _rescale(like=_TEXT), _TEXT)
+    return _either("string", _among([key.none]), _of_field(key.field)) if key.none else _of_field(key.field)
 
 
-def _values(entries: Table) -> dict[type[Rules], Table]:
-    """The fields of each record."""
-    named = {key.removeprefix("rescales."): value for key, value in entries.items() if key.startswith("rescales.")}
-
-    @cache
-    def by_name(name: str) -> Rescale:
-        return changed(Rescale(), named[name])
-
-    def rescale(value: Any, field: Field[Any]) -> Rescale | None:
-        if isinstance(value, dict):
-            start = by_name(_one_of(value["like"], list(named))) if "like" in value else Rescale()
-            return changed(start, {name: value[name] for name in value if name != "like"})
-        none = field.metadata["none"]
-        return None if _one_of(value, [*named, *filter(None, [none])]) == none else by_name(value)
-
-    def changed(start: Rescale, changes: Table) -> Rescale:
-        return replace(start, **{_one_of(name, vars(start)): value for name, value in changes.items()})
-
-    values: dict[type[Rules], Table] = {record: {} for record in _RECORDS.values()}
-    for key, (record, field) in _RULES.items():
-        if key in entries:
-            with _blaming(key):
-                value = rescale(entries[key], field) if Rescale in (field.type, *get_args(field.type)) else entries[key]
-                record.check_field(field, value)
-            values[record][field.name] = value
-        elif field.default is MISSING:
-            raise InvalidValueError(f"{key}: expected a value, got none")
-    return values
+def _of_field(field: Field[Any]) -> Table:
+    if choices := choices_of(field):
+        return _FLAG if isinstance(choices[0], bool) else _among(choices)
+    within = field.metadata.get("within") or range(1, 2**16 + 1)
+    return _TEXT if field.type is str else {"type": "integer", "minimum": within[0], "maximum": within[-1]}
 
 
-def _support(entries: Table) -> Table:
-    """`TfliteRules.lacks` and `has`."""
-    phrases: dict[str, list[str]] = {"lacks": [], "has": []}
-    for key in filter(_is_support, entries):
-        operator, _, verb = key.removeprefix("tflite.").rpartition(".")
-        choices = ("all", *TYPES, *FEATURES.get(operator, ())) if verb == "lacks" else TYPES
-        with _blaming(key):
-            words = [_one_of(word, choices) for word in entries[key]]
-        phrases[verb] += (f"{operator} {word}".removesuffix(" all") if operator else word for word in words)
-    return {verb: tuple(found) for verb, found in phrases.items()}
+def _rescale(**more: Table) -> Table:
+    return _table(more | {field.name: _of_field(field) for field in fields(Rescale)})
 
 
-def _one_of(value: Any, choices: Collection[str]) -> str:
-    if value not in choices:
-        raise InvalidValueError(f"expected one of {list(choices)}, got {value!r}")
-    return value
+def _among(choices: Collection[Any]) -> Table:
+    return {"enum": list(choices), "type": "string" if isinstance(next(iter(choices)), str) else "integer"}
 
 
-@contextmanager
-def _blaming(place: str) -> Iterator[None]:
-    try:
-        yield
-    except QConvError as error:
-        raise type(error)(f"{place}: {error}") from None
+def _list(item: Table) -> Table:
+    return {"type": "array", "items": item}
+
+
+def _one_or_more(item: Table) -> Table:
+    return _either("array", _list(item), item)
+
+
+def _either(kind: str, of_that_kind: Table, otherwise: Table) -> Table:
+    return {"if": {"type": kind}, "then": of_that_kind, "else": otherwise}
+
+
+def _table(properties: Table) -> Table:
+    return {"type": "object", "additionalProperties": False, "properties": properties}
+
+
+def _tables(by_dotted_key: Table) -> Table:
+    def of(tree: Table | tuple[Table]) -> Table:
+        return tree[0] if isinstance(tree, tuple) else _table({name: of(inner) for name, inner in tree.items()})
+
+    return of(nested({key: (schema,) for key, schema in by_dotted_key.items()}))
+
+
+def _message(error: ValidationError) -> str:
+    path, schema, found = list(error.absolute_path), cast(Table, error.schema), cast(Any, error.instance)
+    if error.validator == "additionalProperties":
+        choices = list(schema["properties"])
+        path.append(found := next(name for name in found if name not in choices))
+        problem = f"expected a key among {choices}{_guess(found, choices)}"
+    elif "enum" in schema:
+        problem = f"expected one of {schema['enum']}, got {found!r}{_guess(found, schema['enum'])}"
+    elif "minimum" in schema:
+        problem = f"expected a whole number from {schema['minimum']} to {schema.get('maximum', 'any')}, got {found!r}"
+    else:
+        problem = f"expected {_KINDS[schema['type']]}, got {found!r}"
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in path)
+    return f"{key.removeprefix('.')}: {problem}"
+
+
+def _guess(found: object, choices: list[Any]) -> str:
+    return "".join(f"; did you mean {near!r}?" for near in get_close_matches(str(found), list(map(str, choices)), 1))

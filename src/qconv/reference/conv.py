@@ -31,7 +31,8 @@ def accumulators(op: Conv, x: Array, zero_point: Array | None = None) -> Array:
     sums = _exact_sums(op, x, input_zero_point) + op.bias
     if op.clipped_pairs:
         sums += _clipping_error(op, x, input_zero_point)
-    return sums if op.wide else wrap_int32(sums)
+    sums = sums if op.wide else wrap_int32(sums)
+    return op.accumulator.held(sums) if op.accumulator else sums
 
 
 def _exact_sums(op: Conv, x: Array, input_zero_point: int) -> Array:

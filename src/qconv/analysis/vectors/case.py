@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from qconv.arithmetic.types import Array
-from qconv.frontend.conv import layer_kind
+from qconv.frontend.facts import layer_kind
 from qconv.graph.ops.conv import Conv
 from qconv.reference.conv import accumulators
 

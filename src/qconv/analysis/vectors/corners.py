@@ -9,7 +9,7 @@ from qconv.analysis.inspection_hazards import centered_weights, sum_bounds
 from qconv.analysis.vectors.case import Case
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.types import Array, type_range
-from qconv.frontend.conv import layer_kind
+from qconv.frontend.facts import layer_kind
 from qconv.graph.ops.conv import TransposedConv
 from qconv.graph.window import Window
 

@@ -80,12 +80,14 @@ def corners(emit: Emit, x: Tensor, neighbours: Mapping[int, Sequence[Array]]) ->
     return found
 
 
-def interpolated(*corners: Term, weights: tuple[tuple[Array, ...], ...], fraction_bits: int = 0) -> Term:
+def interpolated(
+    *corners: Term, weights: tuple[tuple[Array, ...], ...], fraction_bits: int = 0, fused: bool = False
+) -> Term:
     """The sum of each corner times its weight on each axis, in the weights' type. An integer result is truncated."""
     dtype = weights[0][0].dtype
     terms = [
-        cast(x, dtype) * reduce(elementwise.multiply, map(constant, reversed(factors)))
+        (cast(x, dtype), reduce(elementwise.multiply, map(constant, reversed(factors))))
         for x, factors in zip(corners, product(*weights), strict=True)
     ]
-    total = sum(terms[1:], terms[0])
+    total = elementwise.sum_of_products(terms, fused)
     return cast(shift_right(total, fraction_bits, "truncate") if fraction_bits else total, corners[0].dtype)

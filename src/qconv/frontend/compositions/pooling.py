@@ -2,6 +2,7 @@
 
 from qconv.arithmetic import elementwise
 from qconv.arithmetic.requantizer import Requantizer
+from qconv.arithmetic.rounding import Rounding
 from qconv.arithmetic.types import INT32, INT64, DType
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.reduction import Pool, Reduce
@@ -15,14 +16,20 @@ def rescaled_sum(axes: tuple[int, ...], keep_axes: bool, input_zero_point: int, 
     return Reduce("sum", axes, keep_axes, terms=terms, finish=Map(requantize, requantizer=requantizer))
 
 
-def average_pool(window: Window, channels_last: bool, dtype: DType, bounds: tuple[int, int] | None = None) -> Pool:
-    """The mean of the raw values inside the image. Integers round half away."""
+def average_pool(
+    window: Window,
+    channels_last: bool,
+    dtype: DType,
+    bounds: tuple[int, int] | None = None,
+    rounding: Rounding = "half-away",
+) -> Pool:
+    """The mean of the raw values inside the image."""
     fits = window.taps << (8 * dtype.itemsize) < 2**31
     return Pool(
         function="sum",
         window=window,
         channels_last=channels_last,
         terms=None if dtype.kind == "f" else Map(elementwise.convert, dtype=INT32 if fits else INT64),
-        finish=Map(average, dtype=dtype, rounding="half-away"),
+        finish=Map(average, dtype=dtype, rounding=rounding),
         bounds=bounds,
     )

@@ -134,6 +134,24 @@ def by_reciprocal(emit: Emit, x: Tensor, axes: Axes, table: Array, y: Quantizati
     return Map(reciprocal_softmax, zero_point=y.zero_point, dtype=dtype), e, reciprocal
 
 
+def _reciprocal_bits(total: Term, *, scale: float) -> Term:
+    return reinterpret(1 / (cast(total, FLOAT32) * scale), INT32)
+
+
+def rescaled_softmax(e: Term, reciprocal: Term, *, zero_point: int, dtype: DType) -> Term:
+    """`reciprocal` has the bits of a float32, which give a multiplier and a shift. Both roundings go half up."""
+    multiplier, shift = cast((reciprocal & 0x7FFFFF | 0x800000) << 7, INT64), (reciprocal >> 23) - 126
+    high = cast(high_product(cast(e << clip(shift, 0, 15), INT64), multiplier), INT32)
+    return saturate(shift_right(high, clip(-shift, 0, 30), "half-up") + zero_point, dtype)
+
+
+def by_rescale(emit: Emit, x: Tensor, axes: Axes, table: Array, y: Quantization, dtype: DType) -> Last:
+    """The table holds integers of 16 bits, each of which is rescaled by 1 / (sum * scale)."""
+    _, e = _exponentials(emit, x, axes, table)
+    reciprocal = emit(Reduce("sum", axes, finish=Map(_reciprocal_bits, scale=y.scale)), e)
+    return Map(rescaled_softmax, zero_point=y.zero_point, dtype=dtype), e, reciprocal
+
+
 def divided_softmax(e: Term, total: Term, *, steps: float, zero_point: int, dtype: DType) -> Term:
     share = cast(e, FLOAT64) * steps / cast(total, FLOAT64)
     return saturate(round_float(where(share < 2**31, share, -math.inf), "half-even") + zero_point, dtype)
@@ -177,20 +195,27 @@ def log_in_fixed_point(emit: Emit, x: Tensor, axes: Axes, table: Array, exponent
     return Map(fixed_point_log_softmax, exponents=exponents), x, top, emit(Map(logarithm), _total_in_q12(emit, e, axes))
 
 
-def _log_offset(top: Term, total: Term, *, input_scale: float, scale: float) -> Term:
-    return (cast(top, FLOAT32) * input_scale + functions.log(total)) / scale
+def _log_offset(top: Term, total: Term, *, input_scale: float, scale: float, fused: bool) -> Term:
+    return elementwise.multiply_add(cast(top, FLOAT32), input_scale, functions.log(total), fused) / scale
 
 
-def float_log_softmax(x: Term, offset: Term, *, ratio: np.float32, zero_point: int) -> Term:
-    return saturate(round_float(cast(x, FLOAT32) * ratio - offset, "half-even") + zero_point, x.dtype)
+def float_log_softmax(x: Term, offset: Term, *, ratio: np.float32, zero_point: int, fused: bool) -> Term:
+    steps = elementwise.multiply_add(cast(x, FLOAT32), ratio, -offset, fused)
+    return saturate(round_float(steps, "half-even") + zero_point, x.dtype)
 
 
-def log_in_float(emit: Emit, x: Tensor, axes: Axes, table: Array, input_scale: float, y: Quantization) -> Last:
+def log_in_float(
+    emit: Emit, x: Tensor, axes: Axes, table: Array, input_scale: float, y: Quantization, fused: bool
+) -> Last:
     """x less the maximum and the logarithm of the sum of e, in float32, rounded half to even."""
     top, e = _exponentials(emit, x, axes, table)
-    offset = emit(Map(_log_offset, input_scale=input_scale, scale=y.scale), top, emit(Reduce("sum", axes), e))
+    offset = emit(
+        Map(_log_offset, input_scale=input_scale, scale=y.scale, fused=fused), top, emit(Reduce("sum", axes), e)
+    )
     return (
-        Map(float_log_softmax, ratio=np.float32(input_scale) / np.float32(y.scale), zero_point=y.zero_point),
+        Map(
+            float_log_softmax, ratio=np.float32(input_scale) / np.float32(y.scale), zero_point=y.zero_point, fused=fused
+        ),
         x,
         offset,
     )

@@ -31,6 +31,12 @@ class _Own(NamedTuple):
     name: str
 
 
+class _Rule(NamedTuple):
+    """A field of the profile's `OnnxRules`."""
+
+    name: str
+
+
 class _Function:
     """A `Map` whose formula and settings may depend on the runtime and on the node."""
 
@@ -41,6 +47,8 @@ class _Function:
         def resolved(part: object) -> Any:
             if isinstance(part, _Attribute):
                 return node.attribute(part.name, float, float(np.float32(part.default)))
+            if isinstance(part, _Rule):
+                return getattr(node.rules, part.name)
             return getattr(floats.library(node), part.name) if isinstance(part, _Own) else part
 
         return Map(resolved(self.formula), **{name: resolved(part) for name, part in self.settings.items()})
@@ -52,8 +60,10 @@ _OF_ANY_NUMBER = {"Abs": elementwise.absolute, "Neg": elementwise.negative, "Sig
 _EXACT = {
     "Ceil": _Function(elementwise.ceiling),
     "Floor": _Function(elementwise.rounded, rounding="floor"),
-    "HardSigmoid": _Function(elementwise.hard_sigmoid, slope=_alpha(0.2), offset=_beta(0.5)),
-    "HardSwish": _Function(elementwise.hard_swish),
+    "HardSigmoid": _Function(
+        elementwise.hard_sigmoid, slope=_alpha(0.2), offset=_beta(0.5), fused=_Rule("fuses_floats")
+    ),
+    "HardSwish": _Function(elementwise.hard_swish, fused=_Rule("fuses_floats")),
     "LeakyRelu": _Function(elementwise.leaky_relu, slope=_alpha(0.01)),
     "Reciprocal": _Function(elementwise.reciprocal),
     "Round": _Function(elementwise.rounded, rounding="half-even"),

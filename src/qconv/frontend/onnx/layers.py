@@ -56,6 +56,7 @@ def stated_zero_points(node: OnnxNode, index: int, weights: Tensor) -> ArrayLike
 
 def summed(node: OnnxNode, op: Conv, x: Tensor, zero_point: Tensor | None) -> Pending:
     """The int32 sums of `op`, with a zero point that may be known only at run time."""
+    node.learn_layer(op, x)
     op, inputs = integer_conv(node.profile, op, x.dtype), [x]
     if zero_point is not None:
         op.result(x, zero_point)
@@ -67,6 +68,7 @@ def summed(node: OnnxNode, op: Conv, x: Tensor, zero_point: Tensor | None) -> Pe
 
 
 def requantized(node: OnnxNode, op: Conv, x: Quantized, weight_scales: Array, encoding: Encoding) -> Pending:
+    node.learn_layer(op, x.codes, weight_scales * (np.float64(x.scale) / encoding.scale))
     op = quantized_conv(
         node.profile,
         replace(op, input_zero_point=x.zero_point),

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from qconv.arithmetic.expr import Term, expect
+from qconv.arithmetic.onnx_rules import OnnxRules
 from qconv.arithmetic.profile import Fidelity, is_onnxruntime
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT_TYPES, INT64, Array, DType
 from qconv.errors import InvalidTypeError, InvalidValueError
@@ -56,11 +57,11 @@ class OnnxNode(NodeView):
     def __init__(self, origin: Annotated, tensors: Tensors) -> None:
         super().__init__(origin, tensors.builder)
         self.tensors, self.kind = tensors, origin.kind.removeprefix(MICROSOFT)
-        self.profile, self.rules, self.opset = (
-            self.builder.profile,
-            self.builder.profile.onnx,
-            tensors.survey.source.opset,
-        )
+        self.opset = tensors.survey.source.opset
+
+    @property
+    def rules(self) -> OnnxRules:
+        return self.profile.onnx
 
     def tensor(self, name: str) -> Tensor:
         return self.tensors.tensor(name)

@@ -133,7 +133,8 @@ def _linear(node: OnnxNode, places: dict[int, Array]) -> Pending:
         indices[axis] = list(neighbours.astype(np.int64))
         shares = (shares * 2**_FRACTION_BITS).astype(INT32 if len(places) < 3 else INT64) if fixed_point else shares
         weights.append(tuple(along(share, axis, len(x.shape)) for share in shares))
-    op = Map(interpolated, weights=tuple(weights), fraction_bits=_FRACTION_BITS * len(places) * fixed_point)
+    bits = _FRACTION_BITS * len(places) * fixed_point
+    op = Map(interpolated, weights=tuple(weights), fraction_bits=bits, fused=node.rules.fuses_floats)
     return Pending(op, corners(node.inner_as("inexact"), x, indices), "inexact", x.quantization)
 
 

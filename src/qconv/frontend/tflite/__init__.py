@@ -63,6 +63,8 @@ def lower_nodes(source: SourceGraph, builder: Builder) -> None:
                 )
             node.profile = executing_profile(node)
             builder.state_features(origin.kind, node.features())
+            activation = node.option("fused_activation_function", "none")
+            node.learn({"operator": origin.kind, "type": node.data.dtype.name, "activation": activation})
             operator.lower(node)
             if missing := [name for name in origin.outputs if name not in builder.tensors]:
                 raise InvalidValueError(f"expected no further outputs, got {missing}")

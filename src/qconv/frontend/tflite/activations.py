@@ -1,13 +1,16 @@
 """The tables that operators with one input become on quantized values. Each is given the operator on floats."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from qconv.arithmetic import fixed_point, functions
 from qconv.arithmetic.activation import activation_bounds
-from qconv.arithmetic.expr import expect
+from qconv.arithmetic.expr import expect, saturate
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
-from qconv.arithmetic.rounding import shift_right
+from qconv.arithmetic.rounding import Rounding, shift_right
 from qconv.arithmetic.types import BYTE_TYPES, INT16, INT32, INT64, Array, type_range
 from qconv.errors import InvalidValueError
 from qconv.frontend.tflite.node import TfliteNode, quantization_of
@@ -16,6 +19,7 @@ from qconv.frontend.tflite.tables import (
     centered_values,
     finish_quantized,
     finish_table,
+    finish_tables,
     real_values,
     scale_ratio,
     times_q8,
@@ -92,12 +96,19 @@ def hard_swish(node: TfliteNode, op: Map) -> None:
     gate_factor, gate_shift = _short_multiplier(rule, fine_scale / np.float32(3 / 32768))
     if output_shift > 0:
         raise InvalidValueError(f"scales: expected input / output below 128, got {scale_ratio(node)}")
-    # The gate is x / 3 in Q0.15, saturated, then mapped from -1..1 to 0..1.
-    gate = np.clip(fine << min(max(gate_shift - 1, 0), 16), *type_range(INT16))
-    gate = shift_right(gate * gate_factor, 15, rule.rounding)
-    gate = np.clip(gate * 2, *type_range(INT16)) if gate_shift > 0 else _shift_int16(gate, -gate_shift)
-    product = shift_right(((gate + 2**15) >> 1) * shift_right(fine * output_factor, 15, rule.rounding), 15, "truncate")
-    finish_table(node, (_shift_int16(product, -output_shift) + y.zero_point).astype(INT16))
+
+    def table(shifted: Callable[[Array, int], Array], product_rounding: Rounding) -> Array:
+        # The gate is x / 3 in Q0.15, saturated, then mapped from -1..1 to 0..1.
+        gate = np.clip(fine << min(max(gate_shift - 1, 0), 16), *type_range(INT16))
+        gate = shift_right(gate * gate_factor, 15, rule.rounding)
+        gate = np.clip(gate * 2, *type_range(INT16)) if gate_shift > 0 else shifted(gate, -gate_shift)
+        product = ((gate + 2**15) >> 1) * shift_right(fine * output_factor, 15, rule.rounding)
+        steps = shifted(shift_right(product, 15, product_rounding), -output_shift) + y.zero_point
+        return saturate(steps.astype(INT16), node.y.dtype)
+
+    scalar, width = table(_shift_int16, "truncate"), node.rules.hard_swish_width
+    vector = table(partial(shift_right, rounding="half-up"), "floor") if width > 1 else scalar
+    finish_tables(node, vector, scalar, width)
 
 
 def _shift_int16(values: Array, shift: int) -> Array:

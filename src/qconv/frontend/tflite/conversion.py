@@ -6,10 +6,10 @@ from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT32
 from qconv.errors import InvalidValueError
 from qconv.frontend.tflite.node import QUANTIZED_TYPES, TfliteNode, body_and_tail, lowers, quantization_of
-from qconv.frontend.tflite.tables import centered_values, finish_table, scale_ratio, times_q8
+from qconv.frontend.tflite.tables import centered_values, finish_table, finish_tables, scale_ratio, times_q8
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.movement import Reshape
-from qconv.graph.quantized import dequantize, quantize, tabulated
+from qconv.graph.quantized import dequantize, quantize
 
 
 @lowers("QUANTIZE")
@@ -52,13 +52,7 @@ def _requantize(node: TfliteNode) -> None:
         return
     real = quantization_of(node.x).scale / y.scale
     table, tail = (part.apply(values) for part in body_and_tail(node.requantizer(rule, real)))
-    has_tail = node.x.size % rule.vector_width and (table != tail).any()
-    lookup = (
-        Map(tabulated, table=table, tail_table=tail, vector_width=rule.vector_width)
-        if has_tail
-        else Map(tabulated, table=table)
-    )
-    node.finish(lookup, node.x)
+    finish_tables(node, table, tail, rule.vector_width)
 
 
 @lowers("DEQUANTIZE")
@@ -72,7 +66,7 @@ def _dequantize(node: TfliteNode) -> None:
         raise InvalidValueError(f"{x.name!r}: expected a scale, got none")
     node.uses("per-channel", not x.quantization.per_tensor)
     width = node.rules.conversion_width if x.quantization.per_tensor else 1
-    node.finish(Map(dequantize, quantization=x.quantization, vector_width=width), x)
+    node.finish(Map(dequantize, quantization=x.quantization, vector_width=width, fused=node.rules.fuses_floats), x)
 
 
 @lowers("CAST")

@@ -96,7 +96,8 @@ def _finish(node: TfliteNode, output: int, op: Op, x: Tensor) -> None:
 def _real(node: TfliteNode, x: Tensor, vector_width: int = 1) -> Tensor:
     if x.dtype == FLOAT32:
         return x
-    return node.inner(Map(dequantize, quantization=quantization_of(x), vector_width=vector_width), x)
+    op = Map(dequantize, quantization=quantization_of(x), vector_width=vector_width, fused=node.rules.fuses_floats)
+    return node.inner(op, x)
 
 
 def _centre(shift: Term, middle: Term, size: Term, *, scale: float) -> Term:
@@ -131,7 +132,7 @@ def _scores(node: TfliteNode, options: DetectionOptions) -> _Scores:
     scores = node.input(1)
     writer = next((each for each in node.source.nodes if scores.name in each.outputs), None)
     codes = node.tensor(writer.inputs[0]) if writer and writer.kind == "DEQUANTIZE" else scores
-    if to_real := _increasing_conversion(codes):
+    if to_real := _increasing_conversion(codes, node.rules.fuses_floats):
         node.builder.observed.append(scores.name)
     else:
         codes, to_real = _real(node, scores, _SCORE_VECTOR_WIDTH), Map(elementwise.copy)
@@ -139,11 +140,11 @@ def _scores(node: TfliteNode, options: DetectionOptions) -> _Scores:
     return _Scores(ranking.columns(node.inner, rows, range(scores.shape[2])[-options.num_classes :]), to_real)
 
 
-def _increasing_conversion(codes: Tensor) -> Map | None:
+def _increasing_conversion(codes: Tensor, fused: bool) -> Map | None:
     """From bytes to floats, if the runtimes' formulas for that agree and keep all bytes apart and in order."""
     if codes.dtype not in BYTE_TYPES or not codes.quantization or not codes.quantization.per_tensor:
         return None
-    plain = Map(dequantize, quantization=codes.quantization)
+    plain = Map(dequantize, quantization=codes.quantization, fused=fused)
     table, other = (
         run_op(op, every_value(codes.dtype)) for op in (plain, plain.changed(vector_width=_SCORE_VECTOR_WIDTH))
     )

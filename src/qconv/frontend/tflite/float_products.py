@@ -8,7 +8,7 @@ from qconv.arithmetic.summation import ProductOrder
 from qconv.arithmetic.tflite_rules import FloatKernels
 from qconv.arithmetic.types import Array
 from qconv.frontend.compositions import Emit, Last
-from qconv.frontend.conv import LayerKind
+from qconv.arithmetic.profile import LayerKind
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.matmul import MatMul

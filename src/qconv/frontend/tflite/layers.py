@@ -13,7 +13,7 @@ from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, INT16, INT32, INT6
 from qconv.errors import InvalidValueError, UnsupportedError
 from qconv.formats.tflite_packing import Int32Vector, PackedTensor
 from qconv.frontend.compositions.products import quantized_matmul
-from qconv.frontend.conv import quantized_conv
+from qconv.frontend.conv import integer_conv, quantized_conv
 from qconv.frontend.node import expect_rank
 from qconv.frontend.tflite.float_products import Filters, float_product, is_exact
 from qconv.frontend.tflite.hybrid import blockwise_product, hybrid_product
@@ -141,7 +141,7 @@ def _batch_matmul(node: TfliteNode) -> None:
         requantizer=requantizer,
         wide=a.dtype == INT16,
     )
-    node.finish(layer, a)
+    node.finish(integer_conv(replace(node.profile, clips_pairs=False), layer, a.dtype), a)
 
 
 def _is_one_matrix(a: Tensor, b: Tensor) -> bool:
@@ -316,6 +316,8 @@ def _quantized_layer(node: TfliteNode, x: Tensor, layer: Filters) -> Conv:
         requantizer=None,
         wide=x.dtype == INT16 and not narrow,
     )
+    node.learn({"bias": "none" if bias is None else bias.dtype.name})
+    node.learn_layer(op, x, filters.scales * np.float64(quantization_of(x).scale / quantization_of(node.y).scale), kind)
     return quantized_conv(
         node.profile,
         op,

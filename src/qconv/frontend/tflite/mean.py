@@ -37,10 +37,9 @@ def _mean(node: TfliteNode) -> None:
         node.finish(rescaled_sum(axes, keeps, x.zero_point, _divided(requantizer, count if is_mean else 1)), node.x)
     elif method == "float":
         factor = scale_ratio(node) * (np.float32(1) / np.float32(count if is_mean else 1))
-        offset = -np.float32(count * x.zero_point) * factor
-        _finish_in_floats(node, count, factor, offset, rules.float_sum)
+        _finish_in_floats(node, count, factor, (-np.float32(count * x.zero_point), factor), rules.float_sum)
     else:
-        offset = np.float32(-x.zero_point) * scale_ratio(node) * np.float32(count)
+        offset = np.float32(-x.zero_point) * scale_ratio(node), np.float32(count)
         _finish_in_floats(node, count, scale_ratio(node), offset, rules.float_half_away_sum)
 
 
@@ -64,13 +63,20 @@ def _spatial(node: TfliteNode, rule: Rescale, count: int) -> Requantizer:
     return Requantizer.of(rule, input_scale / (np.float32(count) * output_scale), y.zero_point - offset, node.y.dtype)
 
 
-def _finish_in_floats(node: TfliteNode, count: int, factor: np.float32, offset: np.float32, rule: Rescale) -> None:
-    """round(raw sum * factor + offset) in float32. `rule` gives the ties, and when the zero point is added."""
-    late = quantization_of(node.y).zero_point
-    if rule.zero_point_first:
-        offset, late = offset + np.float32(late), 0
+def _finish_in_floats(
+    node: TfliteNode, count: int, factor: np.float32, offset: tuple[np.float32, np.float32], rule: Rescale
+) -> None:
+    """round(raw sum * factor + the product `offset`) in float32. `rule` gives the ties and the zero point's place."""
+    late, fused = quantization_of(node.y).zero_point, node.rules.fuses_floats
+    early, late = (late, 0) if rule.zero_point_first else (0, late)
     finish = Map(
-        rescale_in_floats, factor=factor, offset=offset, rounding=rule.rounding, zero_point=late, dtype=node.y.dtype
+        rescale_in_floats,
+        factor=factor,
+        offset=np.float32(elementwise.multiply_add(*offset, np.float32(early), fused)),
+        rounding=rule.rounding,
+        zero_point=late,
+        dtype=node.y.dtype,
+        fused=fused,
     )
     axes, keeps, (low, high) = reduced_axes(node), bool(node.option("keep_dims")), type_range(node.x.dtype)
     if count * (high - low) <= _MOST_CHECKED_SUMS:

@@ -5,6 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from qconv.arithmetic.elementwise import multiply_add
 from qconv.arithmetic.expr import expect, saturate
 from qconv.arithmetic.rounding import round_float
 from qconv.arithmetic.types import INT32, INT64, UINT8
@@ -78,7 +79,8 @@ def _on_output_scale(node: TfliteNode, x: Tensor) -> Tensor:
         node.fidelity = "borrowed"
     part, y = quantization_of(x), quantization_of(node.y)
     ratio = np.float32(part.scale) * (np.float32(1) / np.float32(y.scale))
-    steps = all_values(x.dtype).astype(np.float32) * ratio + np.float32(-part.zero_point) * ratio
+    offset = np.float32(-part.zero_point) * ratio
+    steps = multiply_add(all_values(x.dtype).astype(np.float32), ratio, offset, node.rules.fuses_floats)
     table = saturate(round_float(steps, node.rules.concatenation_rounding) + y.zero_point, x.dtype)
     return node.inner(Map(tabulated, table=table), x, quantization=y)
 

@@ -72,8 +72,6 @@ class TfliteNode(NodeView):
     def __init__(self, origin: SourceNode, builder: Builder, source: SourceGraph) -> None:
         super().__init__(origin, builder)
         self.source, self.kind = source, origin.kind
-        self.profile = builder.profile
-        """Under a delegate, the profile of whichever part runs this node."""
         self.fidelity: Fidelity | None = None
         """Set by a lowering that knows the runtime to refuse this node, or its floats to be inexact."""
 

@@ -42,7 +42,7 @@ def _pool(node: TfliteNode) -> None:
     window = _trimmed(window, node.x.shape[1:3])
     bounds = None if is_float or node.activation == "none" else node.bounds()
     largest = Pool(function="max", window=window, channels_last=True, bounds=bounds)
-    op = largest if is_max else average_pool(window, True, node.x.dtype, bounds)
+    op = largest if is_max else average_pool(window, True, node.x.dtype, bounds, node.rules.average_rounding)
     if is_float:
         node.finish_plain(op, node.x)
         return

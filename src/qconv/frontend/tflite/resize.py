@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qconv.arithmetic import xnnpack
+from qconv.arithmetic.elementwise import multiply_add
 from qconv.arithmetic.expr import expect
 from qconv.arithmetic.rounding import round_float, shift_right
 from qconv.arithmetic.types import FLOAT32, INT32, INT64, UINT8, Array
@@ -35,7 +36,7 @@ class _Axis:
         self.aligns, self.centres = node.option("align_corners"), node.option("half_pixel_centers")
         ends = int(self.aligns and count > 1)
         self.span, self.steps = size - ends, count - ends
-        self.scale = np.float32(self.span) / np.float32(self.steps)
+        self.scale, self.fused = np.float32(self.span) / np.float32(self.steps), node.rules.fuses_floats
 
     def nearest(self, in_16_bits: bool) -> Array:
         if in_16_bits and not self.aligns and not self.centres:
@@ -45,7 +46,7 @@ class _Axis:
 
     def in_floats(self) -> Neighbours:
         offset = _HALF * self.centres
-        places = (self.indices.astype(FLOAT32) + offset) * self.scale - offset
+        places = multiply_add(self.indices.astype(FLOAT32) + offset, self.scale, -offset, self.fused)
         first = self._inside(np.floor(places))
         return Neighbours(first, self._inside(np.ceil(places)), places - first.astype(FLOAT32))
 
@@ -57,7 +58,7 @@ class _Axis:
 
     def in_xnnpack(self) -> Neighbours:
         offset = _HALF * self.scale - _HALF if self.centres else 0
-        places = np.clip(self.indices.astype(FLOAT32) * self.scale + offset, 0, self.size - 1)
+        places = np.clip(multiply_add(self.indices.astype(FLOAT32), self.scale, offset, self.fused), 0, self.size - 1)
         first = self._inside(places)
         return Neighbours(first, self._inside(first + 1), places - first.astype(FLOAT32))
 
@@ -96,7 +97,7 @@ def _bilinear(node: TfliteNode) -> None:
     elif method == "11-bit" and dtype != FLOAT32:
         op, locate = Map(fixed_point_bilinear, bits=11, rounding="half-up"), _Axis.in_11_bits
     elif dtype in (UINT8, FLOAT32):
-        op, locate = Map(float_bilinear, weights_first=method != "reference"), _Axis.in_floats
+        op, locate = Map(float_bilinear, weights_first=method != "reference", fused=rows.fused), _Axis.in_floats
         node.fidelity = "inexact" if dtype == FLOAT32 and method != "reference" else None
     else:
         op, locate = Map(fixed_point_bilinear, bits=10, rounding="half-away"), _Axis.in_10_bits

@@ -6,7 +6,7 @@ import numpy as np
 
 from qconv.arithmetic import fixed_point, functions
 from qconv.arithmetic.requantizer import Requantizer
-from qconv.arithmetic.rescale import Rescale, split_multipliers
+from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.rounding import shift_right
 from qconv.arithmetic.types import INT8, INT16, INT32, INT64, Array, type_range
 from qconv.frontend.tflite.node import TfliteNode, quantization_of
@@ -36,8 +36,8 @@ def sigmoid(node: TfliteNode, op: Map) -> None:
 
 def _fixed_point_sigmoid(rule: Rescale, values: Array, scale: float, is_tanh: bool) -> Array:
     """The output's scale is taken to be the standard one, whatever the file says."""
-    radius = fixed_point.input_radius(4, int(split_multipliers(scale * 2.0**27)[1]))
-    a = Requantizer.of(rule, scale * 2.0**27, 0, INT32).apply(values).astype(INT64)
+    to_q4 = Requantizer.of(rule, scale * 2.0**27, 0, INT32)
+    radius, a = fixed_point.input_radius(4, int(to_q4.shifts[0])), to_q4.apply(values).astype(INT64)
     if is_tanh:
         inside = shift_right(fixed_point.tanh(a, 4), 24, "half-away")
     else:

@@ -43,6 +43,9 @@ def _softmax(node: TfliteNode) -> None:
         last = softmax.by_reciprocal(
             *_along_rows(node), _float_exponentials(np.float32(scale) * np.float32(beta)), y, dtype
         )
+    elif node.rules.softmax == "16-bit":
+        steps = _float_exponentials(np.float32(scale) * np.float32(beta)) * np.float32(65535)
+        last = softmax.by_rescale(*_along_rows(node), round_float(steps, "half-up").astype(INT32), y, dtype)
     else:
         last = softmax.in_fixed_point(
             *_along_rows(node), _fixed_point_exponentials(_fixed_point_exponents(node, scale * beta)), dtype
@@ -59,8 +62,9 @@ def _log_softmax(node: TfliteNode) -> None:
     scale, y = quantization_of(node.x).scale, quantization_of(node.y)
     if (y.scale, y.zero_point) != (wanted := (1 / 16, type_range(node.y.dtype)[1])):
         raise InvalidValueError(f"output scale and zero point: expected {wanted}, got {(y.scale, y.zero_point)}")
-    if node.rules.softmax == "float":
-        last = softmax.log_in_float(*_along_rows(node), _float_exponentials(np.float32(scale)), scale, y)
+    if node.rules.softmax != "fixed-point":
+        table = _float_exponentials(np.float32(scale))
+        last = softmax.log_in_float(*_along_rows(node), table, scale, y, node.rules.fuses_floats)
     else:
         exponents = _fixed_point_exponents(node, scale)
         last = softmax.log_in_fixed_point(*_along_rows(node), _fixed_point_exponentials(exponents), exponents)

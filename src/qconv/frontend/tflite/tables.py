@@ -47,3 +47,11 @@ def finish_quantized(node: TfliteNode, real: Array) -> None:
         finish_table(node, np.rint(steps + np.float32(y.zero_point)))
     else:
         finish_table(node, round_float(steps, "half-away") + y.zero_point)
+
+
+def finish_tables(node: TfliteNode, body: Array, tail: Array, vector_width: int) -> None:
+    """`tail` serves the values past the last whole vector of the flat tensor. Both have the output's type."""
+    if node.x.size % vector_width and (body != tail).any():
+        node.finish(Map(tabulated, table=body, tail_table=tail, vector_width=vector_width), node.x)
+    else:
+        node.finish(Map(tabulated, table=body), node.x)

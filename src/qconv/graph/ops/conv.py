@@ -7,6 +7,7 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 
 from qconv.arithmetic.expr import expect
+from qconv.arithmetic.register import Register
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.summation import ProductOrder
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, FLOAT64, INT16, INT32, Array, type_range
@@ -42,6 +43,8 @@ class Conv(Op):
     """None leaves the int32 sums."""
     wide: bool = False
     """Whether sums have 64 bits. Otherwise they wrap at 32."""
+    accumulator: Register | None = None
+    """What then holds each finished sum, if it has another width."""
     clipped_pairs: PairOrder | None = None
     """The order in which raw products pair up, if each pair saturates at 16 bits."""
     order: ProductOrder | None = None

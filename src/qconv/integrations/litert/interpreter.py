@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from qconv.api.match import AnyProfile
 from qconv.api.model import load, session_of
-from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import Array
 from qconv.errors import FileError, InvalidTypeError, InvalidValueError, QConvError, UnsupportedError
 from qconv.forking import PREPARING
@@ -39,7 +39,7 @@ class Interpreter:
         experimental_disable_delegate_node_fusion: bool = False,
         experimental_force_delegate_node_profiling: bool = False,
         *,
-        match: str | Profile | None = None,
+        match: AnyProfile | None = None,
     ) -> None:
         node_by_node = experimental_preserve_all_tensors or experimental_disable_delegate_node_fusion
         chosen = chosen_profile(experimental_op_resolver_type, node_by_node, match)

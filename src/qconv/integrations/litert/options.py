@@ -4,10 +4,10 @@ from dataclasses import replace
 from enum import Enum
 from typing import Any, NoReturn
 
+from qconv.api.match import AnyProfile, profile
 from qconv.arithmetic.profile import Profile
 from qconv.errors import InvalidValueError
 from qconv.integrations.errors import DelegateError
-from qconv.profiles import profile
 
 
 class OpResolverType(Enum):
@@ -19,14 +19,14 @@ class OpResolverType(Enum):
 
 _PROFILES = {
     "AUTO": ("xnnpack",),
-    "BUILTIN": ("xnnpack", "xnnpack-avx512"),
+    "BUILTIN": ("xnnpack", "xnnpack-avx512", "xnnpack-arm", "xnnpack-arm-a53"),
     "BUILTIN_REF": ("litert-reference",),
-    "BUILTIN_WITHOUT_DEFAULT_DELEGATES": ("litert-builtin",),
+    "BUILTIN_WITHOUT_DEFAULT_DELEGATES": ("litert-builtin", "litert-builtin-arm"),
 }
 """The first of each is its default."""
 
 
-def chosen_profile(resolver: Enum, node_by_node: bool, match: str | Profile | None) -> Profile:
+def chosen_profile(resolver: Enum, node_by_node: bool, match: AnyProfile | None) -> Profile:
     """`resolver` may be LiteRT's own. Any but AUTO must agree with `match`, if that is given.
 
     With `node_by_node`, the delegate gets one node at a time.

@@ -1,5 +1,6 @@
 """What inference scripts use of the `onnxruntime` package. It need not be installed."""
 
+from qconv.api.match import profile
 from qconv.integrations.onnxruntime.description import ModelMetadata, NodeArg
 from qconv.integrations.onnxruntime.errors import Fail, InvalidArgument, InvalidProtobuf, NoSuchFile
 from qconv.integrations.onnxruntime.options import (
@@ -12,7 +13,6 @@ from qconv.integrations.onnxruntime.options import (
     SessionOptions,
 )
 from qconv.integrations.onnxruntime.session import InferenceSession
-from qconv.profiles import profile
 
 __all__ = [
     "ExecutionMode",

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, NoReturn
 
+from qconv.api.match import profile
 from qconv.arithmetic.profile import Profile
 from qconv.errors import InvalidValueError, UnsupportedError
 from qconv.integrations.errors import CallError
-from qconv.profiles import profile
 
 DEFAULT_PROFILE = "onnxruntime-default"
 CPU_PROVIDER = "CPUExecutionProvider"

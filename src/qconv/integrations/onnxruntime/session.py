@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from qconv.api.direct import form_of
+from qconv.api.match import AnyProfile
 from qconv.api.model import TensorInfo, load, session_of
-from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import Array
 from qconv.errors import InvalidTypeError, InvalidValueError, LimitError, QConvError, UnsupportedError
 from qconv.formats.snapshot import Snapshot
@@ -38,7 +38,7 @@ class InferenceSession:
         providers: Sequence[Any] | None = None,
         provider_options: Sequence[dict[Any, Any]] | None = None,
         *,
-        match: str | Profile | None = None,
+        match: AnyProfile | None = None,
         **kwargs: Any,
     ) -> None:
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
