@@ -5,12 +5,15 @@ import functools
 import numpy as np
 
 import qconv
+from tests.devices.recordings import recordings
 from tests.runtimes import onnx_comparison, onnx_operators, tflite_comparison
 from tests.runtimes.verdicts import Verdict, judged
 from tests.support import tflite_cases, tflite_oracles, tflite_stateful_cases
 
 RUNTIMES = ("onnxruntime", "onnx", *tflite_oracles.RUNTIMES)
+"""Those that run on this machine."""
 ARM_RUNTIMES = ("onnxruntime-arm", *tflite_oracles.ARM_RUNTIMES)
+RECORDED_RUNTIMES = ("cmsis-nn", "cmsis-nn-single", "esp-nn")
 FAULTS = ("wrong", "fused otherwise")
 
 
@@ -23,9 +26,18 @@ def _stateful_verdict(kind, dtype, runtime, seed, engine="reference"):
     return judged(content, stacks, runtime, map(np.stack, zip(*(step.outputs for step in steps), strict=True)), engine)
 
 
+def _recorded_verdict(recording, runtime, seed, engine="reference"):
+    return judged(recording.content, recording.inputs, runtime, [recording.output], engine)
+
+
 @functools.cache
 def comparisons(runtime):
     """Functions from a seed, and optionally an engine, to a verdict."""
+    if runtime in RECORDED_RUNTIMES:
+        return {
+            f"{each.case} {each.build}": functools.partial(_recorded_verdict, each, runtime)
+            for each in recordings("microcontrollers", runtime)
+        }
     if not runtime.startswith("onnx"):
         types = ("int8", "float32") if runtime == "tflite-micro" else ("int8", "uint8", "float32")
         chains = {f"chain {t}": functools.partial(tflite_comparison.chain_verdict, t, runtime) for t in types}

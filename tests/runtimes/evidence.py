@@ -10,14 +10,16 @@ from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from qconv.frontend.evidence import FOLDER
-from tests.runtimes.comparisons import FAULTS, RUNTIMES, comparisons
+from qconv.frontend.evidence import FOLDER, RUNTIMES
+from tests.runtimes.comparisons import FAULTS, RECORDED_RUNTIMES, comparisons
 from tests.support.tflite_cases import ANY_RANK
 
 WITNESSES = Path(__file__).with_name("witnesses.json")
 
 
 def _seeds(runtime, name):
+    if runtime in RECORDED_RUNTIMES:
+        return [0]
     if runtime.startswith("onnx"):
         is_wide = any(
             word in name for word in ("Conv", "Pool", "Resize", "Quantize", "Cast", "Gemm", "Integer", "Shape")
@@ -58,4 +60,4 @@ def main(runtimes):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or RUNTIMES)
+    main(sys.argv[1:] or list(dict.fromkeys(RUNTIMES.values())))

@@ -9,23 +9,25 @@ import qconv
 from qconv.analysis.inspection import inspect_model
 from qconv.frontend import evidence, onnx
 from tests.cli.support import json_of, saved, text_of
-from tests.runtimes.comparisons import FAULTS, RUNTIMES, comparisons
+from tests.runtimes.comparisons import ARM_RUNTIMES, FAULTS, RECORDED_RUNTIMES, RUNTIMES, comparisons
 from tests.runtimes.evidence import WITNESSES
 from tests.runtimes.onnx_operators import RECIPES
-from tests.support import onnx_oracles, tflite_oracles
+from tests.support import arm, onnx_oracles, tflite_oracles
 from tests.support.onnx_models import Model
 
 
 def require(runtime):
-    if runtime in tflite_oracles.RUNTIMES:
+    if runtime in ARM_RUNTIMES:
+        arm.require()
+    elif runtime in tflite_oracles.RUNTIMES:
         tflite_oracles.require(runtime)
-    else:
+    elif runtime in RUNTIMES:
         pytest.importorskip("onnxruntime", reason="onnxruntime is not installed")
         onnx_oracles.skip_unless_x86()
 
 
 @pytest.mark.tools
-@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("runtime", RUNTIMES + ARM_RUNTIMES + RECORDED_RUNTIMES)
 def test_each_claimed_feature_is_compared_with_the_runtime(runtime):
     require(runtime)
     shown = set()
@@ -41,7 +43,7 @@ def test_each_claimed_feature_is_compared_with_the_runtime(runtime):
 def test_every_verified_profile_has_a_runtime_that_is_compared():
     verified = {name for name, profile in qconv.profiles.PROFILES.items() if profile.fidelity == "verified"}
     assert verified == set(evidence.RUNTIMES)
-    assert set(evidence.RUNTIMES.values()) == set(RUNTIMES)
+    assert set(evidence.RUNTIMES.values()) == {*RUNTIMES, *ARM_RUNTIMES, *RECORDED_RUNTIMES}
 
 
 def test_every_onnx_operator_is_drawn():

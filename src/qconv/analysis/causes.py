@@ -44,6 +44,8 @@ CauseKind: TypeAlias = Literal[
     "no-saturation",
     "signedness",
     "different-input",
+    "sum-width",
+    "known-fault",
     "unknown",
 ]
 
@@ -132,6 +134,18 @@ def _changes(op: Any, target: Any) -> Iterator[_Change]:
             "pairs of products clipped to 16 bits" if each.clipped_pairs else "exact sums" for each in (op, target)
         ]
         yield "16-bit-clipping", " against ".join(sides), (op := replace(op, clipped_pairs=target.clipped_pairs))
+    if isinstance(op, Conv) and op.accumulator != target.accumulator:
+        widths = [
+            f"sums that {x.overflow} at {x.bits} bits" if (x := each.accumulator) else "usual sums"
+            for each in (op, target)
+        ]
+        yield (
+            "sum-width",
+            " against ".join(widths),
+            (op := replace(op, accumulator=target.accumulator, wide=target.wide)),
+        )
+    if isinstance(op, Conv) and not np.array_equal(op.bias, target.bias):
+        yield "sum-width", "the bias is held in other bits", (op := replace(op, bias=target.bias))
     if op.settings.get("requantizer") and target.settings["requantizer"]:
         for kind, detail, requantizer in _requantizer_changes(
             op.settings["requantizer"], target.settings["requantizer"]
@@ -164,9 +178,14 @@ def _requantizer_changes(a: Requantizer, b: Requantizer) -> Iterator[tuple[Cause
         before = [b, *(requantizer for _, requantizer in path)]
         path = [(kind, requantizer) for (kind, _), requantizer in zip(path, before, strict=False)][::-1]
     for kind, requantizer in path:
-        if {a.rule.rounding, b.rule.rounding} & {"floor", "truncate"} and kind != "int32-wrap":
+        drops = {a.rule.rounding, b.rule.rounding} & {"floor", "truncate"}
+        if drops and kind != "int32-wrap" and not (kind == "multiplier-precision" and _is_narrowed(a, b)):
             kind = "truncation"
         yield kind, " against ".join(_describe(kind, each) for each in (a, b)), requantizer
+
+
+def _is_narrowed(*requantizers: Requantizer) -> bool:
+    return any(each.rule.multiplier_bits < 31 for each in requantizers)
 
 
 def _precedence(rule: Rescale) -> tuple[object, ...]:
@@ -201,14 +220,22 @@ def _rescale_path(a: Requantizer, b: Requantizer) -> Iterator[tuple[CauseKind, R
     if a.rule.rounds_twice and not b.rule.rounds_twice:
         # With no shift to the right, the first rounding is the only one, and all that changes is where its ties go.
         kind: CauseKind = "double-rounding" if (a.shifts < 0).any() else "tie-direction"
-        yield kind, (now := with_rule(rounds_twice=False))
+        yield kind, (now := with_rule(rounds_twice=False, first_rounding="half-up", shifts_first=False))
+    elif b.rule.rounds_twice and (a.rule.shifts_first, a.rule.first_rounding) != (
+        b.rule.shifts_first,
+        b.rule.first_rounding,
+    ):
+        yield (
+            "double-rounding",
+            (now := with_rule(shifts_first=b.rule.shifts_first, first_rounding=b.rule.first_rounding)),
+        )
     ties = {field: getattr(b.rule, field) for field in ("rounding", "vector_width", "tail_rounding")}
-    if not (a.rule.is_fixed_point or b.rule.is_fixed_point):
+    if a.rule.is_fixed_point == b.rule.is_fixed_point:
         ties["zero_point_first"] = b.rule.zero_point_first
     if with_rule(**ties).rule != now.rule:
         yield "tie-direction", (now := with_rule(**ties))
     if b.rule.zero_point_first and not now.rule.zero_point_first:
-        yield "tie-direction", (now := with_rule(product="float64", zero_point_first=True))
+        yield "tie-direction", (now := with_rule(zero_point_first=True))
     if fingerprint(last := _Unwrapped(**vars(b)) if can_wrap else b) != fingerprint(now):
         yield "multiplier-precision", last
     if can_wrap:
@@ -220,11 +247,16 @@ def _describe(kind: CauseKind, requantizer: Requantizer) -> str:
     if kind == "int32-wrap":
         return "a result that wraps in int32" if rule.is_fixed_point or rule.overflows else "one that saturates"
     if kind == "double-rounding":
-        return "rounding twice" if rule.rounds_twice else "rounding once"
+        first = f", first {rule.first_rounding}" * (rule.first_rounding != "half-up")
+        return (
+            f"rounding twice{first}{', at the shift first' * rule.shifts_first}"
+            if rule.rounds_twice
+            else "rounding once"
+        )
     if kind == "multiplier-precision":
-        return f"a {rule.precision} multiplier with a {rule.product} product"
-    if rule.rounds_twice and not (requantizer.shifts < 0).any():
-        return _ties(Rescale(rounding="half-up"))
+        return f"a {rule.describe_multiplier()} with a {rule.product} product"
+    if rule.rounds_twice and not rule.shifts_first and not (requantizer.shifts < 0).any():
+        return _ties(Rescale(rounding=rule.first_rounding))
     return _ties(rule)
 
 

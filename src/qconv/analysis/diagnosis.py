@@ -47,6 +47,10 @@ class _Guess:
     detail: str = ""
 
 
+def warnings_of(layer: Layer) -> list[str]:
+    return list(dict.fromkeys(warning for node in layer.nodes for warning in node.warnings))
+
+
 def restorations(observed: Array) -> Iterator[tuple[CauseKind, str, Array]]:
     """The ways in which a correct tensor may have been stored wrongly, each undone."""
     for words, restored in rearrangements(observed):
@@ -67,6 +71,14 @@ class Diagnoser:
 
     def diagnose(self, layer: Layer, known: Values) -> Finding:
         """Why the dump does not hold what `layer` gives from `known`."""
+        finding = self._finding(layer, known)
+        (cause, where), warnings = finding.causes[0], warnings_of(layer)
+        if cause.kind != "unknown" or not warnings:
+            return finding
+        detail = f"{' '.join(warnings)} This may be the cause, and no other rule or known mistake is."
+        return replace(finding, causes=[(Cause("known-fault", detail, cause.values), where)])
+
+    def _finding(self, layer: Layer, known: Values) -> Finding:
         in_full, self._is_first = self._is_first and len(layer.named) == 1, False
         variants: dict[Hashable, tuple[Layer, list[str]]] = {layer.fingerprint(): (layer, [])}
         for profile, layers in self._rivals.items():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qconv.analysis.causes import Cause, causes_between
-from qconv.analysis.diagnosis import Diagnoser, Finding, restorations
+from qconv.analysis.diagnosis import Diagnoser, Finding, restorations, warnings_of
 from qconv.analysis.explain import Explanation
 from qconv.analysis.gaps import Gap, differs
 from qconv.analysis.layers import Layer, Opaque, SharedRuns, Values, layers_of
@@ -135,7 +135,15 @@ def _of_dump(session: Session, feeds: Feeds, observed: Observed, tensor: str | N
     remarks = [*graph.caveats(name, dump.tensors), *dump.remarks, *graph.remarks, *session.unseen_layers]
     if step and _departs(dump, ours) and any(part.name not in dump.tensors for part in graph.state):
         remarks.append("The dump does not hold all of the state, so the difference may have begun at an earlier step.")
-    return _assembled((name, OBSERVED), graph, ours, compared, dump, remarks, step)
+    result = _assembled((name, OBSERVED), graph, ours, compared, dump, remarks, step)
+    layers = layers_of(graph, dump.tensors)
+    faults = (
+        f"#{each.position} differs where the runtime has a known fault. {warning}"
+        for each in result.layers
+        if each.own.count and each.tensor in layers and each.causes[0].kind != "known-fault"
+        for warning in warnings_of(layers[each.tensor])
+    )
+    return replace(result, remarks=(*faults, *result.remarks))
 
 
 def _departs(dump: Dump, ours: Values) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from qconv.analysis.inspection_hazards import clipping_pairs, overflowing_channels, wrapping_channels
+from qconv.analysis.inspection_hazards import channels_beyond, clipping_pairs, overflowing_channels, wrapping_channels
 from qconv.analysis.stand_in import sample_or_noise
 from qconv.api.feeds import Inputs
 from qconv.api.model import Model, TensorInfo, session_of
@@ -39,6 +39,8 @@ class LayerReport:
     native: bool
     fidelity: Fidelity
     hazards: tuple[Hazard, ...]
+    warnings: tuple[str, ...]
+    """What the runtime's own kernel is known to get wrong in such a layer."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,7 @@ def inspect_model(model: Model, x: Inputs | None = None) -> Inspection:
                 native=step.native if step else session.engine == "native",
                 fidelity=node.fidelity,
                 hazards=_hazards(graph, node),
+                warnings=node.warnings,
             )
         )
     return Inspection(
@@ -114,6 +117,7 @@ def _hazards(graph: Graph, node: Node) -> tuple[Hazard, ...]:
         return ()
     dtype, channels = graph.tensors[node.inputs[0]].dtype, op.output_channels
     found = (
+        Hazard("narrow-sum", channels_beyond(op, dtype, op.accumulator.bits) if op.accumulator else 0, channels),
         Hazard("int32-wrap", wrapping_channels(op, dtype, any_zero_point=len(node.inputs) > 1), channels),
         Hazard("float-overflow", overflowing_channels(op, dtype), channels),
         Hazard("avx2-clip", clipping_pairs(op, dtype), channels * (op.weights[0].size // 2)),

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.arithmetic.types import INT32_MAX, INT32_MIN, Array, DType, type_range
+from qconv.arithmetic.types import INT32_MIN, Array, DType, type_range
 from qconv.frontend.conv import clipped_pairs
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.profiles import PROFILES
 
-_CLIPPING = next(profile for profile in PROFILES.values() if profile.clips_pairs)
+_CLIPPING = PROFILES["onnxruntime-avx2"]
 
 
 def centered_weights(op: Conv) -> Array:
@@ -35,10 +35,12 @@ def sum_bounds(op: Conv, input_dtype: DType, any_zero_point: bool = False) -> tu
 
 def wrapping_channels(op: Conv, input_dtype: DType, any_zero_point: bool = False) -> int:
     """How many channels have a sum that can leave a 32-bit accumulator."""
-    if op.wide:
-        return 0
+    return 0 if op.wide else channels_beyond(op, input_dtype, 32, any_zero_point)
+
+
+def channels_beyond(op: Conv, input_dtype: DType, bits: int, any_zero_point: bool = False) -> int:
     lowest, highest = sum_bounds(op, input_dtype, any_zero_point)
-    return int(np.count_nonzero((lowest < INT32_MIN) | (highest > INT32_MAX)))
+    return int(np.count_nonzero(np.maximum(~lowest, highest) >> (bits - 1)))
 
 
 def overflowing_channels(op: Conv, input_dtype: DType) -> int:

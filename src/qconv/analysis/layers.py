@@ -1,12 +1,12 @@
 """Reruns parts of a lowered graph. A layer is the nodes between tensors whose values are known."""
 
 import dataclasses
-import hashlib
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from blake3 import blake3
 
 from qconv.arithmetic.types import Array
 from qconv.graph.limits import Limits
@@ -118,7 +118,7 @@ def work(graph: Graph, nodes: Sequence[Node]) -> int:
 def fingerprint(value: object) -> Hashable:
     """Equal for operators, rules and arrays with equal contents."""
     if isinstance(value, np.ndarray):
-        return value.shape, value.dtype.str, hashlib.sha256(value.tobytes()).digest()
+        return value.shape, value.dtype.str, blake3(value.tobytes()).digest()
     if dataclasses.is_dataclass(value):
         return type(value).__qualname__, *(
             fingerprint(getattr(value, field.name)) for field in dataclasses.fields(value)

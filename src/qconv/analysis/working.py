@@ -26,8 +26,17 @@ from qconv.reference import run_op
 from qconv.reference.conv import accumulators
 
 STEP_ORDER = (
-    *("input zero point", "weight zero point", "sum of products", "16-bit clipping", "bias", "int32 wrap", "sum"),
-    *("scale", "multiplier", "fixed-point multiplier", "shift", "exact", "product", "high word"),
+    *(
+        "input zero point",
+        "weight zero point",
+        "sum of products",
+        "16-bit clipping",
+        "bias",
+        "int32 wrap",
+        "narrowing",
+        "sum",
+    ),
+    *("scale", "multiplier", "fixed-point multiplier", "shift", "exact", "shifted sum", "product", "high word"),
     *("first rounding", "rounded", "zero point", "unclamped", "lowest", "highest", "output"),
 )
 _MOST_FOLLOWED = 4096  # a scale that comes from a whole tensor is not worth listing that tensor for
@@ -141,12 +150,14 @@ def _convolution(op: Conv, operands: list[Array], index: Shape) -> tuple[tuple[T
         value, weight = zero_point if position is None else int(x[position]), int(op.weights[channel][tap])
         terms.append(Term(position, value, weight, (value - zero_point) * (weight - weight_zero_point)))
     total, index = sum(term.product or 0 for term in terms), (*batch, *place, channel)
-    sums, unwrapped = accumulators(op, *operands), int(accumulators(replace(op, wide=True), *operands)[index])
+    sums, plain = accumulators(op, *operands), replace(op, accumulator=None)
+    wrapped, unwrapped = (int(accumulators(replace(plain, wide=wide), *operands)[index]) for wide in (op.wide, True))
     steps = {"input zero point": zero_point, "sum of products": total, "bias": bias, "sum": int(sums[index])}
     unusual = {
         "weight zero point": weight_zero_point,
         "16-bit clipping": unwrapped - total - bias,
-        "int32 wrap": int(sums[index]) - unwrapped,
+        "int32 wrap": wrapped - unwrapped,
+        "narrowing": int(sums[index]) - wrapped,
     }
     rescale = _rescale(op.requantizer, sums, index) if op.requantizer else {}
     return tuple(terms), steps | {name: value for name, value in unusual.items() if value} | rescale
@@ -170,7 +181,7 @@ def _rescale(requantizer: Requantizer, sums: Array, index: Shape) -> dict[str, A
     steps |= {"exact": steps["sum"] * steps["multiplier"], "lowest": requantizer.low, "highest": requantizer.high}
     if requantizer.rule.is_fixed_point:
         steps |= {"fixed-point multiplier": at(requantizer.fixed_point()[1]), "shift": at(requantizer.shifts)}
-    if requantizer.rule.rounds_twice:  # in output steps, so that the tie which it can make is plain to see
+    if "first rounding" in steps:  # in output steps, so that the tie which it can make is plain to see
         steps["high word"] = steps["first rounding"]
         steps["first rounding"] /= 2 ** at(requantizer.fixed_point()[2])
     return steps

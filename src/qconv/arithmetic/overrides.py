@@ -13,8 +13,9 @@ Change: TypeAlias = tuple[str, str, Any]
 
 FLAG_FACTS = ("delegated", "per_channel", "wide", "thin", "regular")
 COUNTED_FACTS = (
-    *("positions", "channels", "groups", "group_channels", "products", "taps", "lowest_weights", "multiplier"),
-    *("kernel", "stride", "dilation", "pad", "height", "width", "kernel_height", "largest_stride", "step", "overhang"),
+    *("positions", "channels", "groups", "group_channels", "group_inputs", "products", "taps", "lowest_weights"),
+    *("multiplier", "kernel", "stride", "dilation", "pad", "height", "width", "kernel_height", "largest_stride"),
+    *("step", "overhang"),
 )
 
 

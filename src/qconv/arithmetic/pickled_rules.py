@@ -37,7 +37,3 @@ def completed(rules: TfliteRules, runtime: str) -> TfliteRules:
         return rules
     kept = tuple(phrase for phrase in rules.lacks if phrase not in _MISREAD_BIAS)
     return replace(rules, int16_bias="always-int64", lacks=kept + _MICRO_LACKS + _CMSIS_LACKS * ("CMSIS" in runtime))
-
-
-def newer_fields(profile):
-    return {}

@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 from qconv.arithmetic.activation import BoundsRule
 from qconv.arithmetic.onnx_rules import OnnxRules
 from qconv.arithmetic.overrides import Facts, Override
-from qconv.arithmetic.pickled_rules import completed, newer_fields
+from qconv.arithmetic.pickled_rules import completed
 from qconv.arithmetic.register import Overflow
 from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.rules import Rules, rule
@@ -91,7 +92,8 @@ class Profile(Rules):
         if (fallback := self.tflite.fallback) is None:
             return self
         rules: dict[str, Any] = {name: getattr(fallback, name) for name in FALLBACK_RULES}
-        return dataclasses.replace(self, **rules | {"overrides": fallback.overrides + self.overrides})
+        rules["overrides"] += self.overrides
+        return dataclasses.replace(self, **rules)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed. A field of `Rescale`, such as `rounding`, changes every 8-bit rule.
@@ -158,7 +160,16 @@ class Profile(Rules):
                 self.onnx, fuses_int8=False, float_lanes=8, int8_groups_need_option=False
             )
         if version < 4:
-            vars(self).update(newer_fields(self))
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        """An unchanged built-in profile takes the marks, warnings and corrections that it has gained since format 3."""
+        # The one import that points up, since only the profiles' files hold those.
+        if now := import_module("qconv.profiles").PROFILES.get(self.name):
+            gained = {name: getattr(now, name) for name in ("checked", "fidelity", "overrides")}
+            onnx = dataclasses.replace(self.onnx, fuses_floats=now.onnx.fuses_floats)
+            if self.fidelity in ("verified", "source") and dataclasses.replace(self, onnx=onnx, **gained) == now:
+                vars(self).update(vars(now))
 
 
 def is_onnxruntime(profile: Profile) -> bool:

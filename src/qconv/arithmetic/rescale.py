@@ -13,7 +13,7 @@ from qconv.errors import InvalidValueError
 from qconv.stored import public
 
 MULTIPLIER_FIELDS = ("multiplier_bits", "multiplier_rounding", "multiplier_format", "multiplier_saturates")
-_OF_Q31 = ("rounds_twice", *MULTIPLIER_FIELDS)
+OF_Q31 = ("rounds_twice", *MULTIPLIER_FIELDS)
 _OF_TWO_ROUNDINGS = ("first_rounding", "shifts_first")
 
 
@@ -51,7 +51,7 @@ class Rescale(Rules):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in self.stated():
-            if name in _OF_Q31 and self.product != "q31":
+            if name in OF_Q31 and self.product != "q31":
                 raise InvalidValueError(f"{name}: expected product 'q31', got {self.product!r}")
             if name in _OF_TWO_ROUNDINGS and not self.rounds_twice:
                 raise InvalidValueError(f"{name}: expected rounds_twice as well")

@@ -98,6 +98,7 @@ class TfliteRules(Rules):
         "SUM.float_half_away_rescale", Rescale(product="float32", precision="float32", rounding="half-away")
     )
     average_rounding: Rounding = rule("AVERAGE_POOL_2D.rounding", "half-away")
+    average_centres: bool = rule("AVERAGE_POOL_2D.centres", False)
     softmax: Literal["fixed-point", "float", "16-bit"] = rule("SOFTMAX.method")
     softmax_input: Rescale = rule("SOFTMAX.input_rescale", _DOUBLE)
     int16_softmax_tables: Literal["float32", "float64"] = rule("SOFTMAX.int16_tables")
@@ -128,6 +129,7 @@ class TfliteRules(Rules):
 
     lstm: Literal["layers", "fused"] = rule("LSTM.method", "layers")
     lstm_rescale: Rescale = rule("LSTM.rescale", _DOUBLE)
+    lstm_width: int = rule("LSTM.vector_width", 1)
     svdf_method: Literal["in-order", "lanes"] = rule("SVDF.method", "in-order")
     svdf: Rescale = rule("SVDF.rescale", _DOUBLE)
 

@@ -7,7 +7,11 @@ import typer
 
 MatchesOption = Annotated[
     list[str] | None,
-    typer.Option("--match", metavar="PROFILE", help="A runtime, as `qconv profiles` lists them. Repeat for each one."),
+    typer.Option(
+        "--match",
+        metavar="PROFILE",
+        help="A runtime, as `qconv profiles` lists them, or a .toml file. May be repeated.",
+    ),
 ]
 OBSERVED = typer.Option(
     "--observed",

@@ -35,7 +35,7 @@ MatchOption = Annotated[
     typer.Option(
         "--match",
         metavar="PROFILE",
-        help="The runtime whose bytes to give; `qconv profiles` lists them. [default: by the model's format]",
+        help="The runtime whose bytes to give: one of `qconv profiles`, or a .toml file. [default: by the format]",
     ),
 ]
 ThreadsOption = Annotated[

@@ -93,7 +93,7 @@ class Builder:
         kind = kind.removeprefix("CUSTOM ")  # the evidence has one word for each operator
         self._features.add((kind, feature))
         if self._fidelity == "verified" and not is_tested(self.profile, kind, feature):
-            self.lower_mark("untested")
+            self.lower_mark("source" if self.profile.checked == "recorded" else "untested")
 
     def take_features(self, other: "Builder") -> None:
         self._features |= other._features

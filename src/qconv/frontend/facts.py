@@ -40,6 +40,7 @@ def layer_facts(
         "channels": op.output_channels,
         "groups": op.groups,
         "group_channels": op.output_channels // op.groups,
+        "group_inputs": op.weights.shape[-1],
         "products": op.weights[0].size,
         "wide": op.wide,
         "taps": op.window.taps,

@@ -178,11 +178,13 @@ def quantized_prelu(
     return where(x >= 0, above.apply(x), below.apply(x * slope))
 
 
-def average(total: Term, count: Term, *, dtype: DType, rounding: Rounding) -> Term:
-    """The mean of raw values. float64 divides integers exactly enough to round, and has a vector instruction."""
+def average(total: Term, count: Term, *, dtype: DType, rounding: Rounding, centre: int = 0) -> Term:
+    """Rounded about `centre`. float64 divides integers exactly enough to round, and has a vector instruction."""
     if dtype.kind == "f":
         return total / cast(count, dtype)
-    return saturate(cast(round_float(cast(total, FLOAT64) / cast(count, FLOAT64), rounding), INT32), dtype)
+    total = total - cast(count, total.dtype) * centre if centre else total
+    mean = cast(round_float(cast(total, FLOAT64) / cast(count, FLOAT64), rounding), INT32)
+    return saturate(mean + centre if centre else mean, dtype)
 
 
 def float_average(total: Term, count: Term, *, output: Quantization, dtype: DType, taps: int | None = None) -> Term:

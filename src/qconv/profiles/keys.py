@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import Field, fields
-from typing import Any, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args, get_origin
 
 from qconv.arithmetic.onnx_rules import OnnxRules
 from qconv.arithmetic.profile import EIGHT_BIT_RULES, Profile
@@ -43,6 +43,11 @@ KEYS = {
     for field in fields(record)
     if field.metadata
 }
+
+
+def choices_of(field: Field[Any]) -> list[Any]:
+    """Empty unless the field has a list of them."""
+    return [False, True] if field.type is bool else list(get_args(field.type)) * (get_origin(field.type) is Literal)
 
 
 def is_support(key: str) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import Field, fields
 from difflib import get_close_matches
-from typing import Any, Literal, cast, get_args, get_origin
+from typing import Any, cast, get_args
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 
@@ -14,7 +14,7 @@ from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.tflite_rules import FEATURES, TYPES
 from qconv.errors import InvalidValueError, UnsupportedError
 from qconv.profiles import PROFILES
-from qconv.profiles.keys import EVERY_LAYER, FORMAT, KEYS, LINKS, Key, Table, nested
+from qconv.profiles.keys import EVERY_LAYER, FORMAT, KEYS, LINKS, Key, Table, choices_of, nested
 
 _TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
 _KINDS = {
@@ -37,11 +37,6 @@ def validate(content: Table, tflite_operators: Collection[str], onnx_operators: 
         raise UnsupportedError(f"format: expected {FORMAT} or older, got {stated}: upgrade qconv")
     if error := next(_Validator(_schema(tflite_operators, onnx_operators)).iter_errors(content), None):
         raise InvalidValueError(_message(error))
-
-
-def choices_of(field: Field[Any]) -> list[Any]:
-    """Empty unless the field has a list of them."""
-    return [False, True] if field.type is bool else list(get_args(field.type)) * (get_origin(field.type) is Literal)
 
 
 def _schema(tflite_operators: Collection[str], onnx_operators: Collection[str]) -> Table:

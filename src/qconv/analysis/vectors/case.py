@@ -58,6 +58,8 @@ class Case:
             "pads_after": window.after,
             "input_offset": -int(op.input_zero_point),
             "clipped_pairs": op.clipped_pairs,
+            "sum_bits": op.accumulator.bits if op.accumulator else 64 if op.wide else 32,
+            "sum_overflow": op.accumulator.overflow if op.accumulator else "wrap",
             "output_offset": requantizer and int(requantizer.zero_point),
             "activation_min": requantizer and int(requantizer.low),
             "activation_max": requantizer and int(requantizer.high),

@@ -47,6 +47,7 @@ def _clamps(layer: Case, own: Requantizer) -> Case:
         shifts=np.tile(own.shifts, copies),
     )
     largest = 2 ** (47 if layer.op.wide else 31) - 1  # 64-bit sums meet a 16-bit multiplier, so they stop at 48 bits
+    largest = min(largest, layer.op.accumulator.largest) if layer.op.accumulator else largest
     first_sums = _least_sums(requantizer, np.repeat([*steps, 0, 0], count), largest - 1) - 1
     first_sums[-2 * count :] = np.repeat([-largest - 1, largest - 1], count)
     return _sweep("clamps", layer, requantizer, first_sums, 2)

@@ -22,6 +22,7 @@ def average_pool(
     dtype: DType,
     bounds: tuple[int, int] | None = None,
     rounding: Rounding = "half-away",
+    centre: int = 0,
 ) -> Pool:
     """The mean of the raw values inside the image."""
     fits = window.taps << (8 * dtype.itemsize) < 2**31
@@ -30,6 +31,6 @@ def average_pool(
         window=window,
         channels_last=channels_last,
         terms=None if dtype.kind == "f" else Map(elementwise.convert, dtype=INT32 if fits else INT64),
-        finish=Map(average, dtype=dtype, rounding=rounding),
+        finish=Map(average, dtype=dtype, rounding=rounding, centre=centre),
         bounds=bounds,
     )

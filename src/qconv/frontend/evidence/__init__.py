@@ -21,6 +21,8 @@ RUNTIMES = {
     **{name: name for name in ("onnx", "tflite-micro", "litert-reference", "litert-builtin")},
     **dict.fromkeys(("xnnpack", "xnnpack-avx512"), "xnnpack"),
     **dict.fromkeys(("onnxruntime", "onnxruntime-default", "onnxruntime-avx2"), "onnxruntime"),
+    **{name: name for name in ("onnxruntime-arm", "litert-builtin-arm", "xnnpack-arm", "xnnpack-arm-a53")},
+    **{name: name for name in ("cmsis-nn", "cmsis-nn-single", "esp-nn")},
 }
 """The file of each profile that can be verified."""
 _HIGHEST_RANK = 5

@@ -116,16 +116,20 @@ def _matmul_integer(node: OnnxNode) -> Outcome:
     return _sums(node, node.input(0), node.input(2) if node.has(2) else None, 1, 3)
 
 
-def _as_floats(node: OnnxNode, sums: Pending, a_scale: Tensor, b_scale: Tensor) -> Pending:
+def _with_scales_apart(node: OnnxNode, sums: Pending, a_scale: Tensor, b_scale: Tensor) -> tuple[Pending, Pending]:
     if len(b_scale.shape) == 2 and b_scale.shape[0] == 1:
         b_scale = node.inner(Reshape(b_scale.shape[1:]), b_scale)
     real = node.apply(Map(elementwise.convert, dtype=FLOAT32), sums)
-    return node.map(elementwise.multiply, real, node.map(elementwise.multiply, a_scale, b_scale))
+    return real, node.map(elementwise.multiply, a_scale, b_scale)
 
 
 def _to_float(node: OnnxNode, sums: Pending, a_scale: Tensor, b_scale: Tensor, bias_index: int) -> Pending:
-    y = _as_floats(node, sums, a_scale, b_scale)
-    return node.map(elementwise.add, y, node.input(bias_index)) if node.has(bias_index) else y
+    real, scales = _with_scales_apart(node, sums, a_scale, b_scale)
+    if not node.has(bias_index):
+        return node.map(elementwise.multiply, real, scales)
+    return node.apply(
+        Map(elementwise.multiply_add, fused=node.rules.fuses_floats), real, scales, node.input(bias_index)
+    )
 
 
 @lowers(MICROSOFT + "MatMulIntegerToFloat", inputs=(4, 7))
@@ -146,7 +150,7 @@ def dynamic_product(node: OnnxNode, x: Tensor, codes: Array, scales: Array, zero
     """`x`, quantized over its own range, times a matrix of codes."""
     a, scale, zero_point = (node.inner(*last) for last in normalization.dynamic_quantization(node.inner, x))
     sums = layers.summed(node, _dense(node, node.builder.constant(codes), zero_points), a, zero_point)
-    return _as_floats(node, sums, scale, node.emit(scales))
+    return node.map(elementwise.multiply, *_with_scales_apart(node, sums, scale, node.emit(scales)))
 
 
 @lowers("MatMul", inputs=2)

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import NamedTuple, Self
 
 from qconv.arithmetic.expr import Term
+from qconv.arithmetic.profile import LayerKind
 from qconv.arithmetic.summation import ProductOrder
 from qconv.arithmetic.tflite_rules import FloatKernels
 from qconv.arithmetic.types import Array
 from qconv.frontend.compositions import Emit, Last
-from qconv.arithmetic.profile import LayerKind
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.ops.map import Map
 from qconv.graph.ops.matmul import MatMul

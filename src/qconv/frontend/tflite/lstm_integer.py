@@ -13,7 +13,7 @@ from qconv.arithmetic import elementwise, fixed_point
 from qconv.arithmetic.expr import Term, cast, expect, saturate, where
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
-from qconv.arithmetic.rounding import shift_right, wrap_int32
+from qconv.arithmetic.rounding import Rounding, shift_right, wrap_int32
 from qconv.arithmetic.types import INT8, INT16, INT32, INT64, Array, DType, type_range
 from qconv.errors import InvalidValueError, UnsupportedError
 from qconv.frontend.tflite.lstm_operands import CELL, HIDDEN, Gate, Lstm
@@ -22,9 +22,9 @@ from qconv.frontend.tflite.sigmoid import interpolated_sigmoid
 from qconv.frontend.tflite.tables import all_values
 from qconv.graph.ops.conv import Conv
 from qconv.graph.ops.map import Map
-from qconv.graph.ops.movement import Slice
+from qconv.graph.ops.movement import Reshape, Slice
 from qconv.graph.ops.reduction import Reduce
-from qconv.graph.quantized import tabulated
+from qconv.graph.quantized import requantize_with_tail, tabulated, with_tail
 from qconv.graph.tensor import Quantization, Tensor
 from qconv.graph.window import Window
 
@@ -63,16 +63,25 @@ def _square(x: Term) -> Term:
 
 
 def _normalized(
-    x: Term, total: Term, squares: Term, weights: Term, bias: Term, *, least: int, last: Requantizer
+    x: Term, total: Term, squares: Term, weights: Term, bias: Term, *, least: int, last: Requantizer, vector_width: int
 ) -> Term:
     """The mean has 10 fraction bits. A variance below 1 is replaced by `least`."""
     count = x.shape[-1]
     mean = total * 1024 / count
     variance = wrap_int32((squares * (2**20 // count) - mean * mean) / 2**20)
     factor, right = fixed_point.inverse_square_root(where(variance < 1, least, variance))
-    scaled = shift_right(fixed_point.high_product(cast(x, INT64) * 1024 - mean, factor), right, "half-away")
-    weighted = wrap_int32(scaled * cast(weights, INT64) + cast(bias, INT64))
-    return last.apply(cast(shift_right(weighted, 10, "half-away"), INT32))
+
+    def rounded(ties: Rounding, last: Requantizer) -> Term:
+        scaled = shift_right(fixed_point.high_product(cast(x, INT64) * 1024 - mean, factor), right, ties)
+        weighted = wrap_int32(scaled * cast(weights, INT64) + cast(bias, INT64))
+        return last.apply(cast(shift_right(weighted, 10, ties), INT32))
+
+    scalar = rounded("half-away", last)
+    return scalar if vector_width == 1 else with_tail(rounded("half-up", _ties_up(last)), scalar, vector_width, count)
+
+
+def _ties_up(requantizer: Requantizer) -> Requantizer:
+    return replace(requantizer, rule=replace(requantizer.rule, rounding="half-up"))
 
 
 class IntegerCell:
@@ -185,12 +194,23 @@ class IntegerCell:
             return x
         expect(gate.norm, (INT16,))
         scale = quantization_of(gate.norm).scale
-        total, squares = (
-            emit(Reduce("sum", (1,), terms=terms), x) for terms in (Map(elementwise.convert, dtype=INT64), Map(_square))
-        )
+        total, squares = emit(Reduce("sum", (1,), terms=Map(elementwise.convert, dtype=INT64)), x), self._squares(x)
         least = max(1, int(min(float(np.float32(10000) * np.float32(scale)), 2**30)))
-        op = Map(_normalized, least=least, last=Requantizer.of(self._rule, scale * 2**-_GATE_POWER, 0, INT16))
+        last = Requantizer.of(self._rule, scale * 2**-_GATE_POWER, 0, INT16)
+        op = Map(_normalized, least=least, last=last, vector_width=self._node.rules.lstm_width)
         return emit(op, x, total, squares, gate.norm, gate.bias)
+
+    def _squares(self, x: Tensor) -> Tensor:
+        """The sum for each row. The vector kernel takes eight values at a time, and adds each four in 32 bits."""
+        emit, (rows, cells), plain = self._node.inner, x.shape, Reduce("sum", (1,), terms=Map(_square))
+        if self._node.rules.lstm_width == 1 or not (whole := cells - cells % 8):
+            return emit(plain, x)
+        fours = emit(Reshape((rows, whole // 4, 4)), emit(Slice((range(rows), range(whole))), x))
+        wrapped = emit(Reduce("sum", (2,), False, terms=Map(_square), finish=Map(wrap_int32)), fours)
+        total = emit(Reduce("sum", (1,)), wrapped)
+        if whole == cells:
+            return total
+        return emit(Map(elementwise.add), total, emit(plain, emit(Slice((range(rows), range(whole, cells))), x)))
 
     def _activated(self, x: Tensor, is_tanh: bool, power: int) -> Tensor:
         return self._node.inner(Map(tabulated, table=_table(is_tanh, power, self._is_fused)), x)
@@ -225,4 +245,9 @@ class IntegerCell:
         if lstm.projection_bias:
             expect(lstm.projection_bias, (INT32,))
             bias += self._values(lstm.projection_bias)
-        return self._clipped(emit(replace(layer, bias=bias), hidden), "proj_clip", quantization_of(self._node.y).scale)
+        if (width := self._node.rules.lstm_width) > 1 and (scalar := layer.requantizer):
+            sums = emit(replace(layer, bias=bias, requantizer=None), hidden)
+            projected = emit(Map(requantize_with_tail, body=_ties_up(scalar), tail=scalar, vector_width=width), sums)
+        else:
+            projected = emit(replace(layer, bias=bias), hidden)
+        return self._clipped(projected, "proj_clip", quantization_of(self._node.y).scale)

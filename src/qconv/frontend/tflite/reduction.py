@@ -41,8 +41,9 @@ def _pool(node: TfliteNode) -> None:
         node.fidelity = "inexact"
     window = _trimmed(window, node.x.shape[1:3])
     bounds = None if is_float or node.activation == "none" else node.bounds()
+    centre = quantization_of(node.x).zero_point if node.rules.average_centres and not (is_float or is_max) else 0
     largest = Pool(function="max", window=window, channels_last=True, bounds=bounds)
-    op = largest if is_max else average_pool(window, True, node.x.dtype, bounds, node.rules.average_rounding)
+    op = largest if is_max else average_pool(window, True, node.x.dtype, bounds, node.rules.average_rounding, centre)
     if is_float:
         node.finish_plain(op, node.x)
         return

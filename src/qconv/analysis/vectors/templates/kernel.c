@@ -53,7 +53,11 @@ static int64_t one_sum(const struct qconv_case *c, const int64_t *starts, int ta
             }
         }
     }
-    return c->sums.type == QCONV_INT64 ? sum : wrap32(sum);
+    int spare = 64 - c->sum_bits;
+    sum = c->sums.type == QCONV_INT64 ? sum : wrap32(sum);
+    if (c->sum_saturates)
+        return clamp(sum, INT64_MIN >> spare, INT64_MAX >> spare);
+    return (int64_t)((uint64_t)sum << spare) >> spare;
 }
 
 void qconv_sums(const struct qconv_case *c, int64_t *sums)
@@ -85,12 +89,13 @@ static int64_t round_from(int64_t whole, int side, enum qconv_rounding rounding)
     }
 }
 
-static int64_t shift_right(int64_t value, int shift, enum qconv_rounding rounding)
+/* Rounds value / 2^shift + addend. */
+static int64_t shift_right(int64_t value, int shift, int64_t addend, enum qconv_rounding rounding)
 {
     uint64_t one = (uint64_t)1 << shift, fraction = (uint64_t)value & (one - 1);
     if (fraction == 0)
-        return value >> shift;
-    return round_from(value >> shift, (2 * fraction > one) - (2 * fraction < one), rounding);
+        return (value >> shift) + addend;
+    return round_from((value >> shift) + addend, (2 * fraction > one) - (2 * fraction < one), rounding);
 }
 
 static int64_t round_real(double value, enum qconv_rounding rounding)
@@ -102,17 +107,23 @@ static int64_t round_real(double value, enum qconv_rounding rounding)
 static int64_t fixed_point(const struct qconv_case *c, int channel, int64_t sum, enum qconv_rounding rounding)
 {
     int64_t multiplier = qconv_at(c->multipliers, channel), shift = qconv_at(c->shifts, channel), product, bits;
-    if (c->rule.rounds_twice) {
-        product = shift_right(wrap32((uint64_t)sum << clamp(shift, 0, 31)) * multiplier, 31, QCONV_HALF_UP);
-        bits = 0;
+    int64_t left = clamp(shift, 0, 31), early = c->rule.zero_point_first ? c->output_offset : 0;
+    if (c->rule.shifts_first) {
+        sum = clamp(sum, INT32_MIN, INT32_MAX) * ((int64_t)1 << left);
+        sum = shift_right(sum, (int)clamp(-shift, 0, 62), 0, c->rule.first_rounding);
+        product = clamp(sum, INT32_MIN, INT32_MAX) * multiplier;
+        bits = 31;
+    } else if (c->rule.rounds_twice) {
+        product = shift_right(wrap32((uint64_t)sum << left) * multiplier, 31, 0, c->rule.first_rounding);
+        bits = -shift;
     } else if (c->rule.product == QCONV_PRODUCT_Q15) {
         product = (int64_t)((uint64_t)sum * clamp((multiplier + 0x8000) >> 16, INT16_MIN, INT16_MAX));
-        bits = 15;
+        bits = 15 - shift;
     } else {
         product = (int64_t)((uint64_t)sum * multiplier);
-        bits = 31;
+        bits = 31 - shift;
     }
-    return wrap32((uint64_t)shift_right(product, (int)clamp(bits - shift, 0, 62), rounding) + c->output_offset);
+    return wrap32((uint64_t)shift_right(product, (int)clamp(bits, 0, 62), early, rounding) + c->output_offset - early);
 }
 
 static int64_t floating_point(const struct qconv_case *c, int channel, int64_t sum, enum qconv_rounding rounding)

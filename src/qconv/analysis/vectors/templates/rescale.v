@@ -5,7 +5,9 @@ module rescale #(
     parameter TAIL_ROUNDING = "half-away",
     parameter ROUNDS_TWICE = 1,
     parameter ZERO_POINT_FIRST = 0,
-    parameter OVERFLOWS = 0
+    parameter OVERFLOWS = 0,
+    parameter FIRST_ROUNDING = "half-up",
+    parameter SHIFTS_FIRST = 0
 ) (
     input signed [63:0] sum,
     input signed [31:0] multiplier,  // with shift, for the products "q31" and "q15"
@@ -30,11 +32,18 @@ module rescale #(
         wrap32 = $signed(value[31:0]);
     endfunction
 
-    function automatic number shift_right(input number value, input integer bits, input [8*9-1:0] rounding);
+    function automatic number saturate32(input number value);
+        saturate32 = clamp(value, -(number'(1) <<< 31), (number'(1) <<< 31) - 1);
+    endfunction
+
+    // Rounds value / 2**bits + addend.
+    function automatic number shift_and_add(input number value, input integer bits, input number addend,
+                                            input [8*9-1:0] rounding);
         number whole, fraction, half;
         logic up;
         whole = value >>> bits;
         fraction = value - (whole <<< bits);
+        whole = whole + addend;
         half = (number'(1) <<< bits) >>> 1;
         case (rounding)
             "half-up": up = fraction >= half;
@@ -44,7 +53,11 @@ module rescale #(
             "floor": up = 0;
             default: up = 1'bx;
         endcase
-        shift_right = fraction != 0 && up ? whole + 1 : whole;
+        shift_and_add = fraction != 0 && up ? whole + 1 : whole;
+    endfunction
+
+    function automatic number shift_right(input number value, input integer bits, input [8*9-1:0] rounding);
+        shift_right = shift_and_add(value, bits, 0, rounding);
     endfunction
 
     // What storing a value in a float does to it.
@@ -57,17 +70,23 @@ module rescale #(
     function automatic number fixed_point(input number value, input number factor, input integer left,
                                           input [8*9-1:0] rounding);
         integer bits;
-        if (ROUNDS_TWICE) begin
-            value = shift_right(wrap32(value <<< clamp(left, 0, 31)) * factor, 31, "half-up");
-            bits = 0;
+        number early;
+        if (SHIFTS_FIRST) begin
+            value = shift_right(saturate32(value) <<< clamp(left, 0, 31), clamp(-left, 0, 62), FIRST_ROUNDING);
+            value = saturate32(value) * factor;
+            bits = 31;
+        end else if (ROUNDS_TWICE) begin
+            value = shift_right(wrap32(value <<< clamp(left, 0, 31)) * factor, 31, FIRST_ROUNDING);
+            bits = -left;
         end else if (PRODUCT == "q15") begin
             value = value * clamp((factor + 32768) >>> 16, -32768, 32767);
-            bits = 15;
+            bits = 15 - left;
         end else begin
             value = value * factor;
-            bits = 31;
+            bits = 31 - left;
         end
-        fixed_point = wrap32(shift_right(value, clamp(bits - left, 0, 62), rounding) + output_offset);
+        early = ZERO_POINT_FIRST ? output_offset : 0;
+        fixed_point = wrap32(shift_and_add(value, clamp(bits, 0, 62), early, rounding) + output_offset - early);
     endfunction
 
     function automatic number floating_point(input number value, input [63:0] factor, input [8*9-1:0] rounding);

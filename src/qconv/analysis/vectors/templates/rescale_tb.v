@@ -15,6 +15,9 @@ module rescale_tb;
     wire signed [31:0] result;
 
     rescale #(
+`ifdef QCONV_FIRST_STEP  // a stage that only takes the usual first step needs neither parameter
+        .FIRST_ROUNDING(FIRST_ROUNDING), .SHIFTS_FIRST(SHIFTS_FIRST),
+`endif
         .PRODUCT(PRODUCT), .ROUNDING(ROUNDING), .TAIL_ROUNDING(TAIL_ROUNDING), .ROUNDS_TWICE(ROUNDS_TWICE),
         .ZERO_POINT_FIRST(ZERO_POINT_FIRST), .OVERFLOWS(OVERFLOWS)
     ) stage (

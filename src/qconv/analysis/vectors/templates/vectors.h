@@ -30,6 +30,8 @@ struct qconv_rule {
     int rounds_twice, zero_point_first, overflows;
     int vector_width; /* channels past the last whole multiple of this take tail_rounding */
     enum qconv_rounding tail_rounding;
+    enum qconv_rounding first_rounding; /* of a rule that rounds twice */
+    int shifts_first;
 };
 
 /* Sizes are depth, height and width. A layer with fewer axes has ones in front. */
@@ -44,6 +46,7 @@ struct qconv_case {
     struct qconv_array input, sums, output; /* [batch][depth][height][width][channel] */
     struct qconv_array weights;             /* [output channel][depth][height][width][input channel in the group] */
     struct qconv_array weight_offsets, bias, multipliers, shifts, real_multipliers; /* [output channel] */
+    int sum_bits, sum_saturates; /* a finished sum wraps or saturates at this width */
 };
 
 /* An element of an integer array, or the bits of a double. */
