@@ -83,9 +83,10 @@ def identify(
     gaps = {name: dict.fromkeys(dump.tensors, Gap()) for name in graphs}
     states: dict[str, dict[str, Array]] = {}
     first_steps: dict[str, int] = {}
+    first_runs = SharedRuns(by_name(session, feeds.sample(0)), session.limits)
     for index in range(feeds.samples or 1):
         sample, seen = feeds.sample(index), dump.sample(index) if feeds.samples else dump
-        runs = SharedRuns(by_name(session, sample), session.limits)
+        runs = SharedRuns(by_name(session, sample), session.limits) if index else first_runs
         for name, graph in graphs.items():
             # An input that sets weights or shapes is folded into the graph, so each sample may need its own.
             folds = index and len(graph.given) < len(sample.arrays)
@@ -120,6 +121,6 @@ def identify(
         tensors=tuple(dump.tensors),
         values=sum(each.size for each in dump.tensors.values()),
         identical=tuple(group for group in identical_groups(matching) if len(group) > 1),
-        probe=find_probe(matching, by_name(session, feeds.sample(0)), list(dump.tensors)),
+        probe=find_probe(matching, first_runs, list(dump.tensors)),
         remarks=(*caveats, *dump.remarks, *remarks_of(relevant), *[_CLIPPING] * clips, *refusals),
     )

@@ -2,23 +2,27 @@
 
 import dataclasses
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from blake3 import blake3
 
+from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.types import Array
 from qconv.graph.limits import Limits
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.base import Op, Result
 from qconv.graph.ops.conv import Conv
 from qconv.graph.tensor import Tensor
+from qconv.graph.window import Window
 from qconv.reference import run_op
+from qconv.reference.conv import accumulators, finished
 from qconv.reference.memory import peak_bytes, working_bytes
 
 Compute: TypeAlias = Callable[..., Array]
 Values: TypeAlias = Mapping[str, Array]
+_MOST_SHARED_BYTES = 2**28
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,11 +122,11 @@ def work(graph: Graph, nodes: Sequence[Node]) -> int:
 def fingerprint(value: object) -> Hashable:
     """Equal for operators, rules and arrays with equal contents."""
     if isinstance(value, np.ndarray):
-        return value.shape, value.dtype.str, blake3(value.tobytes()).digest()
-    if dataclasses.is_dataclass(value):
-        return type(value).__qualname__, *(
-            fingerprint(getattr(value, field.name)) for field in dataclasses.fields(value)
-        )
+        return value.shape, value.dtype.str, blake3(np.ravel(value).view(np.uint8).data).digest()
+    if isinstance(value, Rescale | Window):
+        return value
+    if fields := getattr(type(value), "__dataclass_fields__", None):
+        return type(value).__qualname__, *((name, fingerprint(getattr(value, name))) for name in fields)
     if isinstance(value, tuple | list):
         return tuple(map(fingerprint, value))
     if isinstance(value, dict):
@@ -144,14 +148,26 @@ class SharedRuns:
     """Runs one input under several profiles, computing each node once for all that agree up to it."""
 
     def __init__(self, inputs: Values, limits: Limits | None = None) -> None:
-        self._inputs, self._limits, self._held = inputs, limits or Limits(), 0
+        self.inputs, self._limits, self._held = inputs, limits or Limits(), 0
         self._results: dict[Hashable, tuple[Hashable, Array]] = {}
+        self._latest_sums: dict[str, tuple[Hashable, Array]] = {}
+
+    def _run(self, node: Node, key: tuple[Any, ...], operands: list[Array]) -> Array:
+        """Many profiles differ in their rule and yet agree in their bytes, so the next one may want the same sums."""
+        op = node.op
+        if not isinstance(op, Conv) or op.order or self._held > _MOST_SHARED_BYTES:
+            return run_op(op, *operands)
+        summing = [part for name, part in key[0][1:] if name != "requantizer"], key[1:]
+        if self._latest_sums.get(node.output, [None])[0] != summing:
+            self._latest_sums[node.output] = summing, accumulators(op, *operands)
+        with np.errstate(all="ignore"):
+            return finished(op, self._latest_sums[node.output][1])
 
     def trace(self, graph: Graph, state: Values | None = None) -> dict[str, Array]:
         """With the state that the step starts from, which is `state`, or among the inputs, or the initial one."""
         self._limits.check("arena_bytes", peak_bytes(graph, graph.traced), "bytes of working memory")
         given = {name: tensor.data for name, tensor in graph.tensors.items() if tensor.data is not None}
-        inputs = {part.before: (state or {}).get(part.name, part.initial) for part in graph.state} | dict(self._inputs)
+        inputs = {part.before: (state or {}).get(part.name, part.initial) for part in graph.state} | dict(self.inputs)
         given |= {name: inputs[name] for name in graph.inputs}
         values = {name: (fingerprint(x), x) for name, x in given.items()}
         for node in graph.nodes:
@@ -161,7 +177,7 @@ class SharedRuns:
                 self._held += output.nbytes
                 needed = self._held + working_bytes(node.op, operands, output.shape)
                 self._limits.check("arena_bytes", needed, "bytes of working memory")
-                result = run_op(node.op, *(values[name][1] for name in node.inputs))
+                result = self._run(node, key, [values[name][1] for name in node.inputs])
                 self._results[key] = fingerprint(result), result
             values[node.output] = self._results[key]
         return {name: values[name][1] for name in (*graph.traced, *graph.inputs)}

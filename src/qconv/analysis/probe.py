@@ -3,6 +3,7 @@
 import io
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +54,7 @@ def identical_groups(graphs: Mapping[str, Graph]) -> tuple[tuple[str, ...], ...]
     return grouped({name: Layer(graph, graph.nodes, graph.inputs).fingerprint() for name, graph in graphs.items()})
 
 
-def find_probe(graphs: Mapping[str, Graph], inputs: Values, observed: Sequence[str]) -> Probe | None:
+def find_probe(graphs: Mapping[str, Graph], given: SharedRuns, observed: Sequence[str]) -> Probe | None:
     """The best of a seeded series of inputs. It asks for one more tensor only if that splits the profiles further."""
     identical = identical_groups(graphs)
     if len(identical) < 2:
@@ -61,8 +62,9 @@ def find_probe(graphs: Mapping[str, Graph], inputs: Values, observed: Sequence[s
     leader = {name: group[0] for group in identical for name in group}
     cost = sum(work(graphs[group[0]], graphs[group[0]].nodes) for group in identical)
     best, best_score = None, (1, True)
-    for _, trial in zip(range(min(max(_BUDGET // cost, 2), _MOST_TRIES)), _trials(inputs), strict=False):
-        runs = SharedRuns(trial)
+    for runs in islice(
+        chain([given], map(SharedRuns, trials(given.inputs))), min(max(_BUDGET // cost, 2), _MOST_TRIES)
+    ):
         try:
             traces = {group[0]: runs.trace(graphs[group[0]]) for group in identical}
         except QConvError:
@@ -72,16 +74,15 @@ def find_probe(graphs: Mapping[str, Graph], inputs: Values, observed: Sequence[s
         for tensors in (tuple(observed), *((*observed, other) for other in others if other not in observed)):
             groups = grouped({name: tuple(prints[leader[name]][tensor] for tensor in tensors) for name in graphs})
             if (score := (len(groups), len(tensors) == len(observed))) > best_score:
-                best, best_score = Probe(trial, tensors, groups), score
+                best, best_score = Probe(dict(runs.inputs), tensors, groups), score
         if best_score == (len(identical), True):
             break
     return best
 
 
-def _trials(inputs: Values) -> Iterator[dict[str, Array]]:
-    """The input itself, then with more and more noise. Near real data, fewer values sit at a clamp."""
+def trials(inputs: Values) -> Iterator[dict[str, Array]]:
+    """The input with more and more noise. Near real data, fewer values sit at a clamp."""
     rng = np.random.default_rng(0)
-    yield dict(inputs)
     while True:
         for strength in (0.02, 0.1, 0.3, 1.0):
             yield {name: _disturbed(x, strength, rng) for name, x in inputs.items()}

@@ -1,7 +1,7 @@
 """The model, input and profiles that an analysis is asked about, in whichever form they were given."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import TypeAlias
 
 from qconv.api.feeds import Feeds
@@ -71,13 +71,22 @@ def under(session: Session, chosen: Profile) -> Session:
 
 def named_graphs(session: Session, feeds: Feeds) -> tuple[dict[str, Graph], list[str]]:
     """The graph under each named profile, the model's own family first, and why any profile refuses the model."""
-    graphs, refusals = {}, []
-    for each in sorted(PROFILES.values(), key=lambda each: each.family != session.source.family):
+    graphs, refusals, family = {}, [], session.source.family
+    by_rules: dict[Hashable, Graph] = {}
+    for each in sorted(PROFILES.values(), key=lambda each: each.family != family):
+        rules = each if each.family == family else _lent_rules(each)
         try:
-            graphs[each.name] = under(session, each).graph(feeds)
+            graphs[each.name] = by_rules[rules] = by_rules.get(rules) or session.graph_under(each, feeds)
         except QConvError as error:
             refusals.append(f"{each.name} cannot run this model: {error}")
     return graphs, refusals
+
+
+def _lent_rules(lender: Profile) -> Hashable:
+    """All that counts in a file of the other family."""
+    unused = ("name", "runtime", "version", "cpu", "fidelity", "checked", "float_bias", "overrides", lender.family)
+    overrides = [x for x in lender.overrides if any(not {*unused} & {record, field} for record, field, _ in x.changes)]
+    return *(value for name, value in vars(lender).items() if name not in unused), *overrides
 
 
 def remarks_of(graphs: Iterable[Graph]) -> list[str]:

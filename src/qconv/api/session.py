@@ -14,7 +14,7 @@ from qconv.api.fitting import Fitter
 from qconv.api.later_stages import LaterStages
 from qconv.api.options import Engine, thread_count
 from qconv.api.recent import Recent
-from qconv.api.variant import Variant
+from qconv.api.variant import Variant, lowered_for
 from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import Array
 from qconv.cache import MODELS
@@ -136,6 +136,13 @@ class Session:
     def graph(self, feeds: Feeds) -> "Graph":
         """The graph that runs one sample of `feeds`."""
         return self._ready_for(feeds).variant.graph()
+
+    def graph_under(self, profile: Profile, feeds: Feeds) -> "Graph":
+        """`graph` under another profile, with nothing prepared for running it."""
+        if profile == self.profile:
+            return self.graph(feeds)
+        values = self._shaping_values(feeds.sample(0)) if self.shaping_inputs else {}
+        return lowered_for(self.source, profile, self.limits, feeds.shapes, values)
 
     def variant(self, feeds: Feeds) -> Variant:
         return self._ready_for(feeds).variant

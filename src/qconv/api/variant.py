@@ -23,6 +23,20 @@ if TYPE_CHECKING:
 _BYTES_PER_VARIANT = 2**16
 
 
+def lowered_for(
+    source: SourceGraph, profile: Profile, limits: Limits, shapes: tuple[Shape, ...], values: dict[str, Array]
+) -> "Graph":
+    with PREPARING:
+        from qconv.frontend import lower
+
+        inputs = []
+        for name, shape in zip(source.inputs, shapes, strict=True):
+            declared = source.tensors[name]
+            limits.check_tensor(name, shape, declared.dtype.itemsize)
+            inputs.append(Tensor(name, shape, declared.dtype, declared.quantization, values.get(name)))
+        return lower(source, profile, inputs, limits)
+
+
 class Variant:
     def __init__(
         self,
@@ -57,14 +71,9 @@ class Variant:
     def graph(self) -> "Graph":
         with PREPARING:
             if (graph := self._graph) is None:
-                from qconv.frontend import lower
-
-                source, inputs = self._source(), []
-                for name, shape in zip(source.inputs, self._shapes, strict=True):
-                    declared = source.tensors[name]
-                    self._limits.check_tensor(name, shape, declared.dtype.itemsize)
-                    inputs.append(Tensor(name, shape, declared.dtype, declared.quantization, self._values.get(name)))
-                graph = self._graph = lower(source, self._profile, inputs, self._limits)
+                graph = self._graph = lowered_for(
+                    self._source(), self._profile, self._limits, self._shapes, self._values
+                )
             return graph
 
     def forget_graph(self) -> None:

@@ -11,7 +11,7 @@ Condition: TypeAlias = tuple[str, str, Any]
 Change: TypeAlias = tuple[str, str, Any]
 """The record ("tflite", "onnx", or "" for the profile itself), its field, and the new value."""
 
-FLAG_FACTS = ("delegated", "per_channel", "wide", "thin", "regular")
+FLAG_FACTS = ("delegated", "per_channel", "wide", "thin", "regular", "normalizes")
 COUNTED_FACTS = (
     *("positions", "channels", "groups", "group_channels", "group_inputs", "products", "taps", "lowest_weights"),
     *("multiplier", "kernel", "stride", "dilation", "pad", "height", "width", "kernel_height", "largest_stride"),

@@ -35,12 +35,17 @@ def _divide(a: Array, b: Array) -> Array:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
+def _is_plain_bound(b: Array) -> bool:
+    """NumPy's own functions are quicker, and differ only on NaN and on the sign of 0."""
+    return b.dtype.kind != "f" or (b.ndim == 0 and abs(b.item()) > 0)
+
+
 def _minimum(a: Array, b: Array) -> Array:
-    return np.where(b < a, b, a) if a.dtype.kind == "f" else np.minimum(a, b)
+    return np.minimum(a, b) if _is_plain_bound(b) else np.where(b < a, b, a)
 
 
 def _maximum(a: Array, b: Array) -> Array:
-    return np.where(b > a, b, a) if a.dtype.kind == "f" else np.maximum(a, b)
+    return np.maximum(a, b) if _is_plain_bound(b) else np.where(b > a, b, a)
 
 
 def cast_passage(dtype: DType) -> DType:
@@ -51,8 +56,9 @@ def cast_passage(dtype: DType) -> DType:
 def _cast(x: Array, dtype: DType) -> Array:
     if x.dtype.kind == "f" and dtype.kind in "iu":
         lowest = FLOAT64.type(type_range(passage := cast_passage(dtype))[0])
-        x = np.where(np.abs(x) < -lowest, x, lowest).astype(passage)
-    return (x.astype(FLOAT32) if dtype == np.float16 else x).astype(dtype)
+        fits = lowest < x.min(initial=0) and x.max(initial=0) < -lowest
+        x = (x if fits else np.where(np.abs(x) < -lowest, x, lowest)).astype(passage)
+    return (x.astype(FLOAT32) if dtype == np.float16 else x).astype(dtype, copy=False)
 
 
 def _saturate(x: Array, dtype: DType) -> Array:

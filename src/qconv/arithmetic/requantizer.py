@@ -10,7 +10,7 @@ from qconv.arithmetic import expr
 from qconv.arithmetic.expr import Expr, Term, cast, clip, fma, where
 from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.rounding import Rounding, round_float, shift_right, wrap_int32
-from qconv.arithmetic.types import INT32_MAX, INT32_MIN, INT64, Array, DType, type_range
+from qconv.arithmetic.types import INT32, INT32_MAX, INT32_MIN, INT64, Array, DType, type_range
 from qconv.errors import InvalidValueError
 
 
@@ -76,29 +76,38 @@ class Requantizer:
 
     def stages(self, sums: Term) -> dict[str, Term]:
         """Every intermediate value by name, in order, ending with "unclamped" and "output"."""
+        sums = sums if isinstance(sums, Expr) else np.asarray(sums)
         run = self._fixed_point_stages if self.rule.is_fixed_point else self._float_stages
         with np.errstate(all="ignore"):
             stages = run(sums, self.rule.rounding)
-            if self.rule.vector_width > 1:
+            if (1, *sums.shape)[-1] % self.rule.vector_width:
                 in_tail, tail = self.in_tail((1, *sums.shape)[-1]), run(sums, self.rule.tail_rounding)
                 stages = {name: where(in_tail, tail[name], body) for name, body in stages.items()}
-        stages["output"] = cast(clip(stages["unclamped"], self.low, self.high), self.dtype)
+        stages["output"] = cast(clip(stages["unclamped"], *self._bounds_in(stages["unclamped"].dtype)), self.dtype)
         return stages
 
+    def _bounds_in(self, dtype: DType) -> tuple[int, int]:
+        lowest, highest = type_range(dtype)
+        return max(self.low, lowest), min(self.high, highest)
+
     def _fixed_point_stages(self, sums: Term, rounding: Rounding) -> dict[str, Term]:
-        rule, sums, (left, factor, right) = self.rule, cast(sums, INT64), self.fixed_point()
-        stages = {}
+        rule, (left, factor, right), stages = self.rule, self.fixed_point(), {}
+        # With nothing to wrap, that step is left out, which is quicker on both engines.
+        stays_narrow = sums.dtype == INT32 and self.shifts.max() < 0
+        sums = cast(sums, INT64)
         if rule.shifts_first:
             shifted = shift_right(clip(sums, INT32_MIN, INT32_MAX) << left, right, rule.first_rounding)
             stages["shifted sum"] = clip(shifted, INT32_MIN, INT32_MAX)
             value = stages["product"] = stages["shifted sum"] * factor
             right = np.full_like(right, 31)
         else:
-            value = stages["product"] = (wrap_int32(sums << left) if rule.rounds_twice else sums) * factor
+            value = stages["product"] = (
+                wrap_int32(sums << left) if rule.rounds_twice and not stays_narrow else sums
+            ) * factor
             if rule.rounds_twice:
                 value = stages["first rounding"] = shift_right(value, 31, rule.first_rounding)
         stages["rounded"] = shift_right(value, right, rounding, self.zero_point if rule.zero_point_first else None)
-        stages["unclamped"] = wrap_int32(stages["rounded"] + self.zero_point)
+        stages["unclamped"] = cast(stages["rounded"], INT32) + int(cast(self.zero_point, INT32))
         return stages
 
     def _float_stages(self, sums: Term, rounding: Rounding) -> dict[str, Term]:
@@ -110,9 +119,12 @@ class Requantizer:
             product = fma(sums, self.real_multipliers, early)
         else:
             product = cast(sums, real) * self.real_multipliers.astype(real) + real(early)
-        rounded = cast(clip(round_float(product, rounding), -(2.0**40), 2.0**40), INT64)
+        # As in fixed point, the guards are left out where there is nothing to guard against.
+        stays_narrow = sums.dtype == INT32 and self.reach(1).max() < 0.5 and abs(self.zero_point) < 2**28
+        rounded = round_float(product, rounding)
+        rounded = cast(rounded, INT32) if stays_narrow else cast(clip(rounded, -(2.0**40), 2.0**40), INT64)
         late = self.zero_point - early
-        if rule.overflows:
+        if rule.overflows and not stays_narrow:
             unclamped = wrap_int32(where((rounded < INT32_MIN) | (rounded > INT32_MAX), INT32_MIN, rounded) + late)
         else:
             unclamped = rounded + late

@@ -1,5 +1,6 @@
 """Element types."""
 
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ INT32_MIN = -(2**31)
 INT32_MAX = 2**31 - 1
 
 
+@cache
 def type_range(dtype: DType) -> tuple[int, int]:
     info = np.iinfo(dtype)
     return int(info.min), int(info.max)

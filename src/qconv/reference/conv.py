@@ -1,17 +1,18 @@
-"""Convolutions and matrix products. Integer sums stay far below 2**53, so float64 forms them exactly."""
+"""Convolutions and matrix products. Integer sums stay far below 2**53, so floats form them exactly."""
 
 import math
+import operator
 from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 
 from qconv.arithmetic.expr import fma
-from qconv.arithmetic.rounding import wrap_int32
 from qconv.arithmetic.summation import ProductOrder
-from qconv.arithmetic.types import INT16, Array
+from qconv.arithmetic.types import FLOAT32, INT16, INT32, INT64, Array, type_range
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.ops.matmul import MatMul
-from qconv.reference.engine import compute
+from qconv.reference.engine import CACHED_VALUES, compute
 from qconv.reference.windows import from_channels_last, overlap, spread, taps, to_channels_last
 
 
@@ -19,34 +20,45 @@ from qconv.reference.windows import from_channels_last, overlap, spread, taps, t
 def _conv(op: Conv, x: Array, zero_point: Array | None = None) -> Array:
     if op.order:
         return from_channels_last(_float_sums(op, op.order, to_channels_last(x, op.channels_last)), op.channels_last)
-    sums = accumulators(op, x, zero_point)
-    y = op.requantizer.apply(sums) if op.requantizer else sums.astype(np.int32)
-    return from_channels_last(y, op.channels_last)
+    return finished(op, accumulators(op, x, zero_point))
+
+
+def finished(op: Conv, sums: Array) -> Array:
+    """The output, from what `accumulators` gives."""
+    if not op.requantizer:
+        return from_channels_last(sums.astype(np.int32), op.channels_last)
+    rows = sums.reshape(-1, op.output_channels)
+    parts = np.array_split(rows, max(rows.size // CACHED_VALUES, 1))
+    y = np.concatenate([op.requantizer.apply(part) for part in parts])
+    return from_channels_last(y.reshape(sums.shape), op.channels_last)
 
 
 def accumulators(op: Conv, x: Array, zero_point: Array | None = None) -> Array:
-    """What the runtime's accumulators hold, bias included, as channels-last int64. `x` is in the file's layout."""
+    """What the runtime's accumulators hold, bias included, with channels last. `x` is in the file's layout."""
     x = to_channels_last(x, op.channels_last)
     input_zero_point = op.input_zero_point if zero_point is None else zero_point.item()
-    sums = _exact_sums(op, x, input_zero_point) + op.bias
+    exact, dtype = _exact_sums(op, x, input_zero_point), INT64 if op.wide else INT32
+    sums = (exact if exact.dtype == FLOAT32 else exact.astype(INT64)).astype(dtype)
+    sums += op.bias.astype(dtype)
     if op.clipped_pairs:
-        sums += _clipping_error(op, x, input_zero_point)
-    sums = sums if op.wide else wrap_int32(sums)
+        sums += _clipping_error(op, x, input_zero_point).astype(dtype)
     return op.accumulator.held(sums) if op.accumulator else sums
 
 
 def _exact_sums(op: Conv, x: Array, input_zero_point: int) -> Array:
-    x = x.astype(np.float64) - input_zero_point
-    weights = op.weights.reshape(op.output_channels, op.window.taps, -1) - op.weight_zero_points[:, None, None]
-    tap_weights = weights.astype(np.float64).swapaxes(0, 1)
+    weights = op.weights.reshape(op.output_channels, op.window.taps, -1).astype(np.float32)
+    weights -= op.weight_zero_points[:, None, None].astype(np.float32)
+    span = max(abs(end - input_zero_point) for end in type_range(x.dtype))
+    real = np.float32 if span * np.abs(weights).sum(axis=(1, 2), dtype=np.float64).max() <= 2**24 else np.float64
+    x, tap_weights = np.subtract(x, input_zero_point, dtype=real), weights.astype(real, copy=False).swapaxes(0, 1)
     if not isinstance(op, TransposedConv):
         terms = (grouped_dot(seen, w, op.groups) for seen, w in zip(taps(x, op.window, 0), tap_weights, strict=True))
-        return sum(terms, start=next(terms)).astype(np.int64)
+        return reduce(operator.iadd, terms)
     sums = np.zeros((len(x), *op.output_size(x.shape[1:-1]), op.output_channels))
     for tap, w in zip(np.ndindex(op.window.kernel), tap_weights, strict=True):
         inputs, outputs = overlap(op.window, tap, x.shape[1:-1], sums.shape[1:-1])
         sums[outputs] += grouped_dot(x[inputs], w, op.groups)
-    return sums.astype(np.int64)
+    return sums
 
 
 def grouped_dot(x: Array, weights: Array, groups: int) -> Array:
@@ -68,12 +80,16 @@ def _clipping_error(op: Conv, x: Array, input_zero_point: int) -> Array:
         seen, weights = seen.swapaxes(1, 2), weights.swapaxes(1, 2)
     seen = seen.reshape(op.groups, op.window.taps * depth, seen.shape[-1])
     error = np.zeros((op.output_channels, seen.shape[-1]), np.int64)
-    for channel, w in enumerate(weights.reshape(op.output_channels, -1).astype(np.int32)):
-        values = seen[channel * op.groups // op.output_channels]
-        # No byte exceeds 255 in magnitude, so only weights that total more than 128 can reach 2**15.
-        first = 2 * np.flatnonzero(np.abs(w[:-1:2] + w[1::2]) > 128)
-        pairs = values[first] * w[first, None] + values[first + 1] * w[first + 1, None]
-        error[channel] = (np.clip(pairs, -32768, 32767) - pairs).sum(axis=0)
+    weights = weights.reshape(op.output_channels, -1).astype(np.int32)
+    # No byte exceeds 255 in magnitude, so only weights that total more than 128 can reach 2**15.
+    risky = np.argwhere(np.abs(weights[:, :-1:2] + weights[:, 1::2]) > 128) * (1, 2)
+    for part in np.array_split(risky, max(len(risky) * seen.shape[-1] // (4 * CACHED_VALUES), 1)):
+        channels, first = part.T
+        groups = channels * op.groups // op.output_channels
+        pairs = seen[groups, first] * weights[channels, first, None]
+        pairs += seen[groups, first + 1] * weights[channels, first + 1, None]
+        rows, places = np.nonzero((pairs < -32768) | (pairs > 32767))
+        np.add.at(error, (channels[rows], places), np.clip(pairs[rows, places], -32768, 32767) - pairs[rows, places])
     return error.T.reshape(*positions, op.output_channels)
 
 

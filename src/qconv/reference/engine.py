@@ -9,6 +9,9 @@ from qconv.arithmetic.types import Array
 from qconv.graph.lowered import Graph
 from qconv.graph.ops.base import Op
 
+CACHED_VALUES = 2**15
+"""So many values at a time keep the steps of a formula in the CPU's cache."""
+
 
 @singledispatch
 def compute(op: Op, *inputs: Array) -> Array:

@@ -26,7 +26,9 @@ def _reduce(op: Reduce, x: Array) -> Array:
     rows = terms.reshape(math.prod(kept), math.prod(terms.shape[len(kept) :]))
     totals = np.empty(len(rows), rows.dtype)
     if op.function in ("max", "min"):
-        totals[:] = getattr(rows, op.function)(axis=1) + rows.dtype.type(0)
+        # NumPy is slow to reduce many short rows.
+        by_rows = np.asfortranarray(rows) if rows.shape[1] < 32 else rows
+        totals[:] = getattr(by_rows, op.function)(axis=1) + rows.dtype.type(0)
     else:
         sums = op.sums(x.shape)
         for first, items in enumerate(sums):

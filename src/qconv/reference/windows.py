@@ -1,6 +1,9 @@
 """What a sliding window sees."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -23,11 +26,25 @@ def taps(x: Array, window: Window, padding: float) -> Iterator[Array]:
         return
     input_size = x.shape[1:-1]
     output_size = window.output_size(input_size)
-    for tap in np.ndindex(window.kernel):
-        seen = np.full((len(x), *output_size, x.shape[-1]), padding, x.dtype)
-        outputs, inputs = overlap(window, tap, output_size, input_size)
-        seen[outputs] = x[inputs]
-        yield seen
+    reach = [(count - 1) * stride + 1 for count, stride in zip(output_size, window.strides, strict=True)]
+    padded_size = [size + span - 1 for size, span in zip(reach, window.spans, strict=True)]
+    if 0 < math.prod(padded_size) <= 2 * math.prod(input_size):  # or else the padding itself would be the cost
+        everywhere = replace(window, strides=(1,) * window.rank)
+        padded = _under(x, everywhere, (0,) * window.rank, tuple(padded_size), padding)
+        axes = zip(window.spans, window.dilations, reach, window.strides, strict=True)
+        views = ([slice(at, at + size, stride) for at in range(0, span, step)] for span, step, size, stride in axes)
+        yield from (padded[:, *view] for view in product(*views))
+    else:
+        yield from (_under(x, window, tap, output_size, padding) for tap in np.ndindex(window.kernel))
+
+
+def _under(x: Array, window: Window, tap: tuple[int, ...], positions: tuple[int, ...], padding: float) -> Array:
+    outputs, inputs = overlap(window, tap, positions, x.shape[1:-1])
+    if x[inputs].shape[1:-1] == positions:
+        return x[inputs]
+    seen = np.full((len(x), *positions, x.shape[-1]), padding, x.dtype)
+    seen[outputs] = x[inputs]
+    return seen
 
 
 def spread(x: Array, window: Window, output_size: tuple[int, ...]) -> Iterator[Array]:

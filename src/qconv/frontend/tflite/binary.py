@@ -15,7 +15,7 @@ from qconv.arithmetic.rescale import EXACT, Rescale
 from qconv.arithmetic.rounding import shift_right
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array, every_value, type_range
 from qconv.frontend.tflite.node import QUANTIZED_TYPES, UNSCALED, TfliteNode, lowers, quantization_of
-from qconv.frontend.tflite.tables import all_values, centered_values, finish_table, real_values
+from qconv.frontend.tflite.tables import all_values, centered_values, delegated_steps, finish_table, real_values
 from qconv.graph.ops.map import Map
 from qconv.graph.quantized import add_with_tail, mul, quantized_prelu, rescaled_add, squared_distance, weighted_add
 from qconv.graph.tensor import Quantization, Shape
@@ -169,9 +169,7 @@ def _mul(node: TfliteNode) -> None:
 
 def _finish_squares(node: TfliteNode, requantizer: Requantizer) -> None:
     """The delegate makes a table in floats, unless it first merges the product with a table before it."""
-    real, y = real_values(node), quantization_of(node.y)
-    steps = np.rint(real * real * (1 / np.float32(y.scale)) + np.float32(y.zero_point))
-    table = np.clip(steps, *node.bounds()).astype(np.int64)
+    table = np.clip(delegated_steps(node, np.square(real_values(node))), *node.bounds()).astype(np.int64)
     if node.x.name not in node.source.inputs and (table != requantizer.apply(centered_values(node) ** 2)).any():
         node.fidelity = "inexact"
     finish_table(node, table)

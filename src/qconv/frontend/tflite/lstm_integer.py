@@ -22,7 +22,7 @@ from qconv.frontend.tflite.sigmoid import interpolated_sigmoid
 from qconv.frontend.tflite.tables import all_values
 from qconv.graph.ops.conv import Conv
 from qconv.graph.ops.map import Map
-from qconv.graph.ops.movement import Reshape, Slice
+from qconv.graph.ops.movement import Slice
 from qconv.graph.ops.reduction import Reduce
 from qconv.graph.quantized import requantize_with_tail, tabulated, with_tail
 from qconv.graph.tensor import Quantization, Tensor
@@ -71,13 +71,16 @@ def _normalized(
     variance = wrap_int32((squares * (2**20 // count) - mean * mean) / 2**20)
     factor, right = fixed_point.inverse_square_root(where(variance < 1, least, variance))
 
-    def rounded(ties: Rounding, last: Requantizer) -> Term:
-        scaled = shift_right(fixed_point.high_product(cast(x, INT64) * 1024 - mean, factor), right, ties)
-        weighted = wrap_int32(scaled * cast(weights, INT64) + cast(bias, INT64))
-        return last.apply(cast(shift_right(weighted, 10, ties), INT32))
+    high = fixed_point.high_product(cast(x, INT64) * 1024 - mean, factor)
 
-    scalar = rounded("half-away", last)
-    return scalar if vector_width == 1 else with_tail(rounded("half-up", _ties_up(last)), scalar, vector_width, count)
+    def weighted(ties: Rounding) -> Term:
+        return shift_right(high, right, ties) * cast(weights, INT64) + cast(bias, INT64)
+
+    scalar = last.apply(cast(shift_right(wrap_int32(weighted("half-away")), 10, "half-away"), INT32))
+    if vector_width == 1:
+        return scalar
+    vector = _ties_up(last).apply(cast(shift_right(weighted("half-up"), 10, "half-up"), INT32))
+    return with_tail(vector, scalar, vector_width, count)
 
 
 def _ties_up(requantizer: Requantizer) -> Requantizer:
@@ -87,6 +90,7 @@ def _ties_up(requantizer: Requantizer) -> Requantizer:
 class IntegerCell:
     def __init__(self, node: TfliteNode, lstm: Lstm) -> None:
         self._node, self._lstm, self._rule = node, lstm, node.rules.lstm_rescale
+        node.learn({"normalizes": any(gate.norm for gate in lstm.gates.values())})
         x, hidden, cell = node.x, node.input(HIDDEN), node.input(CELL)
         expect(x, (INT8, INT16))
         expect(hidden, (x.dtype,))
@@ -194,23 +198,13 @@ class IntegerCell:
             return x
         expect(gate.norm, (INT16,))
         scale = quantization_of(gate.norm).scale
-        total, squares = emit(Reduce("sum", (1,), terms=Map(elementwise.convert, dtype=INT64)), x), self._squares(x)
+        total, squares = (
+            emit(Reduce("sum", (1,), terms=terms), x) for terms in (Map(elementwise.convert, dtype=INT64), Map(_square))
+        )
         least = max(1, int(min(float(np.float32(10000) * np.float32(scale)), 2**30)))
         last = Requantizer.of(self._rule, scale * 2**-_GATE_POWER, 0, INT16)
         op = Map(_normalized, least=least, last=last, vector_width=self._node.rules.lstm_width)
         return emit(op, x, total, squares, gate.norm, gate.bias)
-
-    def _squares(self, x: Tensor) -> Tensor:
-        """The sum for each row. The vector kernel takes eight values at a time, and adds each four in 32 bits."""
-        emit, (rows, cells), plain = self._node.inner, x.shape, Reduce("sum", (1,), terms=Map(_square))
-        if self._node.rules.lstm_width == 1 or not (whole := cells - cells % 8):
-            return emit(plain, x)
-        fours = emit(Reshape((rows, whole // 4, 4)), emit(Slice((range(rows), range(whole))), x))
-        wrapped = emit(Reduce("sum", (2,), False, terms=Map(_square), finish=Map(wrap_int32)), fours)
-        total = emit(Reduce("sum", (1,)), wrapped)
-        if whole == cells:
-            return total
-        return emit(Map(elementwise.add), total, emit(plain, emit(Slice((range(rows), range(whole, cells))), x)))
 
     def _activated(self, x: Tensor, is_tanh: bool, power: int) -> Tensor:
         return self._node.inner(Map(tabulated, table=_table(is_tanh, power, self._is_fused)), x)

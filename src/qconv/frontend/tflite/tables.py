@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from qconv.arithmetic.elementwise import multiply_add
 from qconv.arithmetic.expr import saturate
 from qconv.arithmetic.rounding import round_float
 from qconv.arithmetic.types import Array, DType, type_range
@@ -42,11 +43,17 @@ def real_values(node: TfliteNode) -> Array:
 
 def finish_quantized(node: TfliteNode, real: Array) -> None:
     y = quantization_of(node.y)
-    steps = real.astype(np.float32) * (np.float32(1) / np.float32(y.scale))
     if node.rules.sigmoid == "float64":
-        finish_table(node, np.rint(steps + np.float32(y.zero_point)))
+        finish_table(node, delegated_steps(node, real))
     else:
+        steps = real.astype(np.float32) * (np.float32(1) / np.float32(y.scale))
         finish_table(node, round_float(steps, "half-away") + y.zero_point)
+
+
+def delegated_steps(node: TfliteNode, real: Array) -> Array:
+    """How XNNPACK quantizes the entries of a table."""
+    y, fused = quantization_of(node.y), node.rules.fuses_floats
+    return np.rint(multiply_add(real.astype(np.float32), 1 / np.float32(y.scale), np.float32(y.zero_point), fused))
 
 
 def finish_tables(node: TfliteNode, body: Array, tail: Array, vector_width: int) -> None:
