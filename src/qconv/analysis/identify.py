@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from qconv.analysis.gaps import Gap
 from qconv.analysis.layers import SharedRuns
+from qconv.analysis.learning import learn_profile
+from qconv.analysis.learning.evidence import Evidence
+from qconv.analysis.learning.result import Learned
 from qconv.analysis.probe import Probe, find_probe, identical_groups
 from qconv.analysis.subject import (
     AnyModel,
@@ -11,6 +14,7 @@ from qconv.analysis.subject import (
     as_model,
     feeds_of,
     labels_of,
+    listed,
     named_graphs,
     profiles_of,
     remarks_of,
@@ -18,7 +22,9 @@ from qconv.analysis.subject import (
 )
 from qconv.api.model import session_of
 from qconv.arithmetic.types import Array
+from qconv.errors import InvalidValueError
 from qconv.io.dumps import Observed, read_dump
+from qconv.io.files import PathLike
 from qconv.io.inputs import AnyInput, by_name
 
 _CLIPPING = (
@@ -52,18 +58,27 @@ class Identification:
     """Groups of matches with the same arithmetic for this model, which no input can tell apart."""
     probe: Probe | None
     remarks: tuple[str, ...]
+    learned: Learned | None = None
 
 
 def identify(
-    model: AnyModel, x: AnyInput, observed: Observed, *, match: Match = None, tensor: str | None = None
+    model: AnyModel,
+    x: AnyInput,
+    observed: Observed,
+    *,
+    match: Match = None,
+    tensor: str | None = None,
+    learn: PathLike | None = None,
 ) -> Identification:
     """Find the profiles, among `match` or else all, that give the `observed` tensors for `x`, which may be a stack.
 
-    `tensor` says which tensor an unlabelled dump holds. A stateful model takes a stack as time.
+    `tensor` says which tensor an unlabelled dump holds. A stateful model takes a stack as time. With `learn`, it also
+    looks for rules of the device's own, and writes them to that path as a profile file.
     """
     model = as_model(model)
     session, feeds = session_of(model), feeds_of(model, x)
     chosen = dict(zip(labels_of(given := profiles_of(match)), given, strict=True))
+    as_given = dict(zip(chosen, listed(match), strict=True))
     refusals: list[str] = []
     if chosen:
         graphs = {name: under(session, each).graph(feeds) for name, each in chosen.items()}
@@ -115,12 +130,19 @@ def identify(
     caveats = doubts[0] if doubts and all(doubts) else []
     by_profile = {each.profile: not each.gap.count for each in candidates}
     clips = {by_profile.get("onnxruntime-avx2"), by_profile.get("onnxruntime-default")} == {True, False}
+    if learn is None:
+        learned, probe = None, find_probe(matching, first_runs, list(dump.tensors))
+    else:
+        if not graphs:
+            raise InvalidValueError(f"learn: expected a profile to start from: {'; '.join(refusals)}")
+        learned, probe = learn_profile(Evidence(session, feeds, dump), graphs, chosen | as_given, learn)
     return Identification(
         matches=tuple(matching),
         candidates=tuple(candidates),
         tensors=tuple(dump.tensors),
         values=sum(each.size for each in dump.tensors.values()),
         identical=tuple(group for group in identical_groups(matching) if len(group) > 1),
-        probe=find_probe(matching, first_runs, list(dump.tensors)),
+        probe=probe,
         remarks=(*caveats, *dump.remarks, *remarks_of(relevant), *[_CLIPPING] * clips, *refusals),
+        learned=learned,
     )

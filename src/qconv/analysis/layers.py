@@ -150,7 +150,7 @@ class SharedRuns:
     def __init__(self, inputs: Values, limits: Limits | None = None) -> None:
         self.inputs, self._limits, self._held = inputs, limits or Limits(), 0
         self._results: dict[Hashable, tuple[Hashable, Array]] = {}
-        self._latest_sums: dict[str, tuple[Hashable, Array]] = {}
+        self._latest_sums: dict[str, tuple[Any, Array]] = {}
 
     def _run(self, node: Node, key: tuple[Any, ...], operands: list[Array]) -> Array:
         """Many profiles differ in their rule and yet agree in their bytes, so the next one may want the same sums."""

@@ -36,14 +36,14 @@ def one_sample(model: Model, x: AnyInput) -> Feeds:
     return feeds
 
 
-def profiles_of(match: Match) -> list[Profile]:
+def listed(match: Match) -> list[AnyProfile]:
     if match is None:
         return []
-    return (
-        [profile(each) for each in match]
-        if isinstance(match, Iterable) and not isinstance(match, str)
-        else [profile(match)]
-    )
+    return list(match) if isinstance(match, Iterable) and not isinstance(match, str) else [match]
+
+
+def profiles_of(match: Match) -> list[Profile]:
+    return list(map(profile, listed(match)))
 
 
 def pair_of(model: Model, match: Match) -> tuple[Profile, Profile]:

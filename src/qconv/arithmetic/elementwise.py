@@ -1,9 +1,9 @@
 """The plain elementwise operators, which all formats share. Each is a formula for a `Map`."""
 
 import math
-from collections.abc import Sequence
 
 from qconv.arithmetic import functions
+from qconv.arithmetic.contraction import multiply_add
 from qconv.arithmetic.expr import (
     Term,
     broadcast_to,
@@ -11,7 +11,6 @@ from qconv.arithmetic.expr import (
     clip,
     equal,
     expect,
-    fma,
     maximum,
     minimum,
     reinterpret,
@@ -196,20 +195,6 @@ def prelu(x: Term, slope: Term) -> Term:
 
 def thresholded_relu(x: Term, *, threshold: float) -> Term:
     return where(x > threshold, x, 0)
-
-
-def multiply_add(a: Term, b: Term, c: Term, fused: bool) -> Term:
-    """A compiler for Arm fuses the two where one for x86 does not. Only float32 is imitated."""
-    return fma(a, b, c) if fused and a.dtype == FLOAT32 else a * b + c
-
-
-def sum_of_products(pairs: Sequence[tuple[Term, Term]], fused: bool) -> Term:
-    """From left to right. Of the first two products it is the second that a compiler leaves unfused."""
-    first, (a, b), *rest = pairs
-    total = a * b
-    for a, b in (first, *rest):
-        total = multiply_add(a, b, total, fused)
-    return total
 
 
 def hard_sigmoid(x: Term, *, slope: float, offset: float, fused: bool = False) -> Term:

@@ -86,6 +86,19 @@ class Requantizer:
         stages["output"] = cast(clip(stages["unclamped"], *self._bounds_in(stages["unclamped"].dtype)), self.dtype)
         return stages
 
+    def least_sums(self, targets: Array, largest: int) -> Array:
+        """The least sum whose unclamped result reaches each target, by bisection."""
+        with np.errstate(divide="ignore"):
+            # No further than the output needs: a product that overflows is no longer monotonic.
+            reach = np.minimum(2**18 / np.abs(self.real_multipliers) + 1, largest).astype(np.int64)
+        above = np.broadcast_to(reach, targets.shape)
+        below = -above
+        while (above - below > 1).any():
+            middle = (below + above + 1) // 2
+            reached = self.stages(middle)["unclamped"] >= targets
+            below, above = np.where(reached, below, middle), np.where(reached, middle, above)
+        return above
+
     def _bounds_in(self, dtype: DType) -> tuple[int, int]:
         lowest, highest = type_range(dtype)
         return max(self.low, lowest), min(self.high, highest)

@@ -77,14 +77,14 @@ class Rescale(Rules):
                 quotient = product / y if self.precision == "float32" else product.astype(np.float64) / y
         return np.asarray(quotient, np.float64).reshape(-1)
 
-    def split(self, real: Array, largest: Array | None = None) -> tuple[Array, Array]:
+    def split(self, real: Array, widths: Array | None = None) -> tuple[Array, Array]:
         """Each real multiplier as (m, shift) in int32, where it is about m * 2**(shift - 31).
 
-        If normalized, 2**30 <= |m| < 2**31. `largest` is what sets a shared shift, by default the largest of `real`.
+        If normalized, 2**30 <= |m| < 2**31. The last axis is a layer's channels. `widths` replace `multiplier_bits`.
         """
-        shifts, bits = np.frexp(real)[1], np.full(real.shape, self.multiplier_bits, INT64)
+        shifts, bits = np.frexp(real)[1], np.full(real.shape, self.multiplier_bits if widths is None else widths, INT64)
         if self.multiplier_format == "shared-shift":
-            shifts = np.frexp(np.full(real.shape, np.abs(real).max()) if largest is None else largest)[1]
+            shifts = np.frexp(np.full(real.shape, np.abs(real).max(axis=-1, keepdims=True)))[1]
         elif self.multiplier_format == "fraction":
             shifts = np.maximum(shifts, 0)
             bits = np.minimum(bits + shifts, 31)

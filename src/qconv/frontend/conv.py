@@ -20,10 +20,15 @@ from qconv.graph.tensor import Quantization, Shape
 from qconv.graph.window import Window
 
 
-def rescale_rule(profile: Profile, kind: LayerKind, input_dtype: DType, wide: bool = False) -> Rescale:
+def rule_name(kind: LayerKind, input_dtype: DType, wide: bool) -> str:
+    """The field of a profile that holds the rescale of such a layer."""
     if wide:
-        return profile.fully_connected_int64 if kind == "fully_connected" else profile.conv_int64
-    return profile.depthwise_uint8 if kind == "depthwise" and input_dtype == UINT8 else getattr(profile, kind)
+        return "fully_connected_int64" if kind == "fully_connected" else "conv_int64"
+    return "depthwise_uint8" if kind == "depthwise" and input_dtype == UINT8 else kind
+
+
+def rescale_rule(profile: Profile, kind: LayerKind, input_dtype: DType, wide: bool = False) -> Rescale:
+    return getattr(profile, rule_name(kind, input_dtype, wide))
 
 
 def clipped_pairs(profile: Profile, op: Conv, input_dtype: DType) -> PairOrder | None:

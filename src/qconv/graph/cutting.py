@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
+from qconv.graph.tensor import Tensor
 
 
 def leading_to(source: SourceGraph, outputs: Sequence[str]) -> SourceGraph:
@@ -23,6 +24,15 @@ def leading_to(source: SourceGraph, outputs: Sequence[str]) -> SourceGraph:
     tensors = {name: x for name, x in source.tensors.items() if name not in unused}
     variables_kept = tuple(name for name in source.variables if name in needed)
     return with_outputs(replace(source, tensors=tensors, nodes=nodes, variables=variables_kept), outputs)
+
+
+def between(source: SourceGraph, inputs: Sequence[Tensor], output: str) -> SourceGraph:
+    """The nodes that lead from these tensors to that one, as a model of their own."""
+    given = {x.name: SourceTensor(x.name, x.shape, x.dtype, x.quantization) for x in inputs}
+    rest = tuple(node for node in source.nodes if given.keys().isdisjoint(node.outputs))
+    part = leading_to(replace(source, nodes=rest, inputs=tuple(given), whole=None), [output])
+    used = {output, *(name for node in part.nodes for name in (*node.inputs, *node.outputs))}
+    return replace(part, tensors={name: x for name, x in part.tensors.items() if name in used} | given)
 
 
 def with_outputs(source: SourceGraph, outputs: Sequence[str]) -> SourceGraph:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qconv.arithmetic.elementwise import multiply_add, sum_of_products
+from qconv.arithmetic.contraction import multiply_add, sum_of_products
 from qconv.arithmetic.expr import Term, cast, expect, fma, lookup, reinterpret, saturate, where
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rounding import Rounding, round_float, shift_right

@@ -28,6 +28,7 @@ KEYS = {
     "family": "The format that the runtime reads. In the other format, every layer is marked as borrowed.",
     "fidelity": "The best mark that a layer can get. In a file of your own, that is untested at most.",
     "checked": "How the profile was compared with its runtime. A file of your own counts as unchecked.",
+    "layers.rescale": "The rescale of every layer with weights and 32-bit sums, unless its kind has one below.",
     "layers.conv": "The rescale of convolutions with one group.",
     "layers.grouped": "That of convolutions with several groups.",
     "layers.depthwise": "That of depthwise convolutions on int8 and int16.",

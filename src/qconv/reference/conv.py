@@ -38,7 +38,7 @@ def accumulators(op: Conv, x: Array, zero_point: Array | None = None) -> Array:
     x = to_channels_last(x, op.channels_last)
     input_zero_point = op.input_zero_point if zero_point is None else zero_point.item()
     exact, dtype = _exact_sums(op, x, input_zero_point), INT64 if op.wide else INT32
-    sums = (exact if exact.dtype == FLOAT32 else exact.astype(INT64)).astype(dtype)
+    sums: Array = (exact if exact.dtype == FLOAT32 else exact.astype(INT64)).astype(dtype)
     sums += op.bias.astype(dtype)
     if op.clipped_pairs:
         sums += _clipping_error(op, x, input_zero_point).astype(dtype)
@@ -80,14 +80,14 @@ def _clipping_error(op: Conv, x: Array, input_zero_point: int) -> Array:
         seen, weights = seen.swapaxes(1, 2), weights.swapaxes(1, 2)
     seen = seen.reshape(op.groups, op.window.taps * depth, seen.shape[-1])
     error = np.zeros((op.output_channels, seen.shape[-1]), np.int64)
-    weights = weights.reshape(op.output_channels, -1).astype(np.int32)
+    flat = weights.reshape(op.output_channels, -1).astype(np.int32)
     # No byte exceeds 255 in magnitude, so only weights that total more than 128 can reach 2**15.
-    risky = np.argwhere(np.abs(weights[:, :-1:2] + weights[:, 1::2]) > 128) * (1, 2)
+    risky = np.argwhere(np.abs(flat[:, :-1:2] + flat[:, 1::2]) > 128) * (1, 2)
     for part in np.array_split(risky, max(len(risky) * seen.shape[-1] // (4 * CACHED_VALUES), 1)):
         channels, first = part.T
         groups = channels * op.groups // op.output_channels
-        pairs = seen[groups, first] * weights[channels, first, None]
-        pairs += seen[groups, first + 1] * weights[channels, first + 1, None]
+        pairs = seen[groups, first] * flat[channels, first, None]
+        pairs += seen[groups, first + 1] * flat[channels, first + 1, None]
         rows, places = np.nonzero((pairs < -32768) | (pairs > 32767))
         np.add.at(error, (channels[rows], places), np.clip(pairs[rows, places], -32768, 32767) - pairs[rows, places])
     return error.T.reshape(*positions, op.output_channels)

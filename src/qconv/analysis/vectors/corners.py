@@ -48,23 +48,9 @@ def _clamps(layer: Case, own: Requantizer) -> Case:
     )
     largest = 2 ** (47 if layer.op.wide else 31) - 1  # 64-bit sums meet a 16-bit multiplier, so they stop at 48 bits
     largest = min(largest, layer.op.accumulator.largest) if layer.op.accumulator else largest
-    first_sums = _least_sums(requantizer, np.repeat([*steps, 0, 0], count), largest - 1) - 1
+    first_sums = requantizer.least_sums(np.repeat([*steps, 0, 0], count), largest - 1) - 1
     first_sums[-2 * count :] = np.repeat([-largest - 1, largest - 1], count)
     return _sweep("clamps", layer, requantizer, first_sums, 2)
-
-
-def _least_sums(requantizer: Requantizer, targets: Array, largest: int) -> Array:
-    """For each channel, the least sum whose unclamped result reaches its target, by bisection."""
-    with np.errstate(divide="ignore"):
-        # No further than the output needs: a product that overflows is no longer monotonic.
-        reach = np.minimum(2**18 / np.abs(requantizer.real_multipliers) + 1, largest).astype(np.int64)
-    above = np.broadcast_to(reach, targets.shape)
-    below = -above
-    while (above - below > 1).any():
-        middle = (below + above + 1) // 2
-        reached = requantizer.stages(middle)["unclamped"] >= targets
-        below, above = np.where(reached, below, middle), np.where(reached, middle, above)
-    return above
 
 
 def _sweep(purpose: str, layer: Case, requantizer: Requantizer, first_sums: Array, length: int) -> Case:

@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from qconv.arithmetic import elementwise
+from qconv.arithmetic import contraction, elementwise
 from qconv.arithmetic.expr import Term, cast, constant, equal, expect, require, where
 from qconv.arithmetic.rounding import shift_right
 from qconv.arithmetic.types import INT32, INT64, Array, DType
@@ -89,5 +89,5 @@ def interpolated(
         (cast(x, dtype), reduce(elementwise.multiply, map(constant, reversed(factors))))
         for x, factors in zip(corners, product(*weights), strict=True)
     ]
-    total = elementwise.sum_of_products(terms, fused)
+    total = contraction.sum_of_products(terms, fused)
     return cast(shift_right(total, fraction_bits, "truncate") if fraction_bits else total, corners[0].dtype)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qconv.arithmetic import elementwise, functions
+from qconv.arithmetic import contraction, elementwise, functions
 from qconv.arithmetic.expr import Term, bit_length, cast, clip, equal, expect, lookup, reinterpret, saturate, where
 from qconv.arithmetic.fixed_point import high_product, logarithm, reciprocal_of_one_plus
 from qconv.arithmetic.rounding import round_float, shift_right
@@ -196,11 +196,11 @@ def log_in_fixed_point(emit: Emit, x: Tensor, axes: Axes, table: Array, exponent
 
 
 def _log_offset(top: Term, total: Term, *, input_scale: float, scale: float, fused: bool) -> Term:
-    return elementwise.multiply_add(cast(top, FLOAT32), input_scale, functions.log(total), fused) / scale
+    return contraction.multiply_add(cast(top, FLOAT32), input_scale, functions.log(total), fused) / scale
 
 
 def float_log_softmax(x: Term, offset: Term, *, ratio: np.float32, zero_point: int, fused: bool) -> Term:
-    steps = elementwise.multiply_add(cast(x, FLOAT32), ratio, -offset, fused)
+    steps = contraction.multiply_add(cast(x, FLOAT32), ratio, -offset, fused)
     return saturate(round_float(steps, "half-even") + zero_point, x.dtype)
 
 

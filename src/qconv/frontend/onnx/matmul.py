@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qconv.arithmetic import elementwise
+from qconv.arithmetic import contraction, elementwise
 from qconv.arithmetic.expr import broadcast_shape, expect
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.types import BYTE_TYPES, FLOAT32, INT8, INT32, UINT8, Array
@@ -128,7 +128,7 @@ def _to_float(node: OnnxNode, sums: Pending, a_scale: Tensor, b_scale: Tensor, b
     if not node.has(bias_index):
         return node.map(elementwise.multiply, real, scales)
     return node.apply(
-        Map(elementwise.multiply_add, fused=node.rules.fuses_floats), real, scales, node.input(bias_index)
+        Map(contraction.multiply_add, fused=node.rules.fuses_floats), real, scales, node.input(bias_index)
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.arithmetic import elementwise
+from qconv.arithmetic import contraction, elementwise
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.types import BYTE_TYPES, INT32, INT64, type_range
@@ -72,7 +72,7 @@ def _finish_in_floats(
     finish = Map(
         rescale_in_floats,
         factor=factor,
-        offset=np.float32(elementwise.multiply_add(*offset, np.float32(early), fused)),
+        offset=np.float32(contraction.multiply_add(*offset, np.float32(early), fused)),
         rounding=rule.rounding,
         zero_point=late,
         dtype=node.y.dtype,

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from qconv.arithmetic.elementwise import multiply_add
+from qconv.arithmetic.contraction import multiply_add
 from qconv.arithmetic.expr import expect, saturate
 from qconv.arithmetic.rounding import round_float
 from qconv.arithmetic.types import INT32, INT64, UINT8

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qconv.arithmetic import xnnpack
-from qconv.arithmetic.elementwise import multiply_add
+from qconv.arithmetic.contraction import multiply_add
 from qconv.arithmetic.expr import expect
 from qconv.arithmetic.rounding import round_float, shift_right
 from qconv.arithmetic.types import FLOAT32, INT32, INT64, UINT8, Array

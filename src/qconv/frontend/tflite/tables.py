@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qconv.arithmetic.elementwise import multiply_add
+from qconv.arithmetic.contraction import multiply_add
 from qconv.arithmetic.expr import saturate
 from qconv.arithmetic.rounding import round_float
 from qconv.arithmetic.types import Array, DType, type_range

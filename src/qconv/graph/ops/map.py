@@ -47,7 +47,7 @@ class Map(Op):
         expression = self.expression(*inputs)
         return expression.shape, expression.dtype
 
-    def is_uniform(self, *inputs: Tensor) -> bool:
+    def is_uniform(self, *inputs: Any) -> bool:
         """Whether it gives a result for any values, and the same one at any position: a table can then stand for it."""
         return not any(
             part.primitive in ("broadcast", "require")
