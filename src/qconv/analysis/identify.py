@@ -135,7 +135,9 @@ def identify(
     else:
         if not graphs:
             raise InvalidValueError(f"learn: expected a profile to start from: {'; '.join(refusals)}")
-        learned, probe = learn_profile(Evidence(session, feeds, dump), graphs, chosen | as_given, learn)
+        learned, probe = learn_profile(
+            Evidence(session, feeds, dump), graphs, chosen | as_given, model.profile.name, learn
+        )
     return Identification(
         matches=tuple(matching),
         candidates=tuple(candidates),

@@ -28,15 +28,22 @@ LEARNED = "the learned file"
 
 
 def learn_profile(
-    evidence: Evidence, graphs: Mapping[str, Graph], bases: Mapping[str, AnyProfile], path: PathLike
+    evidence: Evidence, graphs: Mapping[str, Graph], bases: Mapping[str, AnyProfile], usual: str, path: PathLike
 ) -> tuple[Learned, Probe | None]:
-    """`bases` are the profiles to start from, under the names of their `graphs`. It takes what explains most."""
-    name = max(graphs, key=lambda name: evidence.explained_by(graphs[name], profile(bases[name])))
-    draft = _Draft(bases[name])
-    try:
-        found = _findings(evidence, draft, graphs[name])
-    except UnexplainedError as error:
-        return Learned(None, name, unexplained=error.args[0]), None
+    """`bases` are the profiles to start from, under the names of their `graphs`. `usual` is the model's own."""
+    explained = {name: evidence.explained_by(graphs[name], profile(bases[name])) for name in graphs}
+    nearest = max(graphs, key=lambda name: (explained[name], name == usual))
+    # Rules that agree on a few more layers by luck make a worse start than the usual ones.
+    starts = [nearest] if usual not in graphs or explained[nearest][1] == 1 else [usual, nearest]
+    for name in dict.fromkeys(starts):
+        draft = _Draft(bases[name])
+        try:
+            found = _findings(evidence, draft, graphs[name])
+            break
+        except UnexplainedError as error:
+            unexplained = error.args[0]
+    else:
+        return Learned(None, nearest, unexplained=unexplained), None
     write_file(path, draft.text(found))
     graph = evidence.graph_under(draft.profile(found.overrides))
     rivals = {name: evidence.graph_under(draft.profile([*found.overrides, x])) for name, x in found.rivals.items()}
@@ -108,7 +115,7 @@ def _findings(evidence: Evidence, draft: _Draft, graph: Graph) -> Findings:
     candidates = layer_rules.likeliest(groups[0]) if groups else iter(())
     if groups and keeps_base:
         own = groups[0].layers[0].requantizer.rule if groups[0].layers else draft.base.conv
-        candidates = iter(sorted(candidates, key=lambda each: (any(each[0]), each[1] != own)))
+        candidates = iter(sorted(candidates, key=lambda each: each[1] != own))
     first = next(candidates, None)
     of_operators = list(_of_operators(evidence, draft.base, graph, first and first[1]))
     operator_overrides = [override for each in of_operators for override in each.overrides]

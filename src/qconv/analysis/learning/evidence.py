@@ -65,9 +65,10 @@ class Evidence:
             differs(y, seen.against(layer.output, y)).any() for y, seen in zip(results, self._dumps, strict=True)
         )
 
-    def explained_by(self, graph: Graph, profile: Profile) -> tuple[bool, int]:
-        """Higher for a better profile to start from."""
-        return profile.family == self.family, sum(map(self.gives_dump, self.layers(graph).values()))
+    def explained_by(self, graph: Graph, profile: Profile) -> tuple[bool, float]:
+        """Whether the profile is for this format, and the share of the layers that it gives."""
+        verdicts = [*map(self.gives_dump, self.layers(graph).values())]
+        return profile.family == self.family, sum(verdicts) / max(len(verdicts), 1)
 
     def first_difference(self, profile: Profile) -> str | None:
         graph, state = self.graph_under(profile), None
@@ -91,7 +92,7 @@ class Evidence:
         """Of the layers with weights whose input and output the dump gives."""
         plain: Table = {"layers.sum_bits": "usual", "layers.sum_overflow": "wrap", "layers.bias_bits": "usual"}
         kinds = [f"layers.{name}" for name in (*EIGHT_BIT_RULES, "conv_int64", "fully_connected_int64")]
-        rules = {precision: dict.fromkeys(kinds, Rescale(precision=precision)) for precision in PRECISIONS}  # type: ignore[arg-type]
+        rules = {precision: dict.fromkeys(kinds, Rescale(precision=precision)) for precision in PRECISIONS}
         by_precision = {key: self.layers(self.graph_under(_with(base, plain | rule))) for key, rule in rules.items()}
         return [*self._observations(self.layers(self.graph_under(_with(base, plain))), by_precision)]
 

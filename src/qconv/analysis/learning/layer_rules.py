@@ -68,8 +68,10 @@ def grouped(layers: Sequence[Observation], is_known: Callable[[Observation], boo
             raise UnexplainedError(part[0].tensor)
 
     place(list(layers))
-    for group in groups:  # a chip has one pair of registers, and each group began from those that the last one left
-        group.fitting = {pair: group.fitting[pair] for pair in group.fitting if pair in groups[-1].fitting}
+    for group in groups:  # a chip has one pair of registers
+        group.fitting = {pair: mask for pair, mask in group.fitting.items() if all(pair in x.fitting for x in groups)}
+        if not group.fitting:
+            raise UnexplainedError(groups[-1].layers[0].tensor)
     return groups
 
 
@@ -83,9 +85,22 @@ def _divided(layers: list[Observation]) -> list[list[Observation]]:
 
 
 def _narrowed(fitting: Fitting, layers: Sequence[Observation]) -> Fitting:
-    for layer in sorted(layers, key=lambda each: (each.informative < _ENOUGH_VALUES, each.output.size)):
-        fitting = {pair: mask for pair, wanted in fitting.items() if (mask := layer.fitting(pair, wanted)).any()}
-    return fitting
+    """All rules are tried with the first registers that fit. With their neighbours, only the likeliest of those is."""
+    layers = sorted(layers, key=lambda each: (-min(each.informative, 10 * _ENOUGH_VALUES), each.output.size))
+
+    def kept(pair: Registers, mask: Array) -> Array:
+        for layer in layers:
+            if not (mask := layer.fitting(pair, mask)).any():
+                break
+        return mask
+
+    for pair, wanted in fitting.items():
+        if (mask := kept(pair, wanted)).any():
+            likeliest = np.zeros_like(mask)
+            likeliest[space.ranked(mask)[0]] = True
+            neighbours = (other for other in fitting if (other.sums == pair.sums) != (other.bias == pair.bias))
+            return {pair: mask} | {other: mask for other in neighbours if kept(other, likeliest).any()}
+    return {}
 
 
 def _conventional(start: Fitting, groups: Sequence[Group]) -> Fitting:
@@ -98,8 +113,8 @@ def _conventional(start: Fitting, groups: Sequence[Group]) -> Fitting:
 
 
 def likeliest(group: Group) -> Iterator[tuple[Registers, Rescale]]:
-    for pair, mask in group.fitting.items():
-        yield from ((pair, space.rule_at(*place)) for place in space.ranked(mask))
+    pair, mask = next(iter(group.fitting.items()))
+    return ((pair, space.rule_at(*place)) for place in space.ranked(mask))
 
 
 def _shares(
@@ -141,9 +156,9 @@ def findings(groups: Sequence[Group], first: tuple[Registers, Rescale], layers: 
 
 def _alternatives(group: Group, rule: Rescale) -> Iterator[tuple[str, tuple[Any, ...], Rescale | None]]:
     """Each field, its other values that fit, and a rule with one of them that can give other bytes."""
-    fitting = same = np.logical_or.reduce(list(group.fitting.values()))
+    fitting = same = next(iter(group.fitting.values()))
     for layer in group.layers:
-        same = layer.in_full(rule).fitting(Registers(), same)
+        same = layer.in_full(rule).fitting(Registers(), same) if same.sum() > 1 else same
     changes = {place: dict(space.fields_at(*place).items() - vars(rule).items()) for place in space.ranked(fitting)}
     rivals: dict[str, tuple[int, int]] = {}
     # A field is blamed only where no smaller change accounts for the difference. The narrowest multiplier shows best.

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from qconv.analysis.inspection_hazards import sum_bounds
-from qconv.analysis.learning.space import Registers, formats, formats_by_manner, needed_bits, steps
+from qconv.analysis.learning.space import Registers, formats, manners_and_widths, needed_bits, steps
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
 from qconv.arithmetic.types import INT64, Array, DType
@@ -16,10 +16,11 @@ from qconv.graph.ops.conv import Conv
 
 _MOST_ERROR = 2.01  # of two roundings, in steps of the output
 _MOST_LEVELS = 256
+_ROUGH_POSITIONS = 1024
 
 
 class _Multipliers(NamedTuple):
-    """As [format, channel]."""
+    """As [format, channel], or with one column for all channels."""
 
     real: Array
     held: Array
@@ -63,16 +64,15 @@ class Observation:
     def _bias(self, registers: Registers) -> Array:
         return registers.bias.held(self.op.bias) if registers.bias else self.op.bias
 
-    @cached_property
-    def _multipliers(self) -> _Multipliers:
-        """Every format at once, since there are thousands."""
-        reals = self.real_multipliers
-        real = np.stack([reals[each.precision] for each in formats()])
+    def _multipliers(self, columns: Array) -> _Multipliers:
+        """Under these formats, many at once, since there are thousands."""
+        real = np.stack([self.real_multipliers[formats()[column].precision] for column in columns])
         held, shifts = np.empty(real.shape, np.int32), np.empty(real.shape, np.int32)
-        for rule, rows, widths in formats_by_manner():
-            held[rows], shifts[rows] = rule.split(real[rows], widths[:, None])
-        shape = (len(real), self.op.output_channels)
-        return _Multipliers(*(np.broadcast_to(part, shape) for part in (real, held, shifts)))
+        manners, widths = (part[columns] for part in manners_and_widths())
+        for manner in np.unique(manners):
+            rows = manners == manner
+            held[rows], shifts[rows] = formats()[manner].split(real[rows], widths[rows, None])
+        return _Multipliers(real, held, shifts)
 
     def fitting(self, registers: Registers, wanted: Array) -> Array:
         """Of the `wanted` rules, as a mask of steps by formats, those that give every output."""
@@ -89,40 +89,43 @@ class Observation:
     def _tested(self, registers: Registers, wanted: Array) -> Array:
         sums = self.products + self._bias(registers)
         sums = registers.sums.held(sums) if registers.sums else sums
-        alive = wanted & self._roughly_right(sums)
-        if not alive.any():
-            return alive
+        result, (least, most) = np.zeros_like(wanted), self._multiplier_bounds(sums)
+        if (least > most).any():
+            return result
+        multipliers = self._multipliers(columns := np.flatnonzero(wanted.any(axis=0)))
+        held = np.ldexp(multipliers.held, multipliers.shifts - 31, dtype=np.float64)
+        if not (alive := wanted[:, columns] & ((least <= held) & (held <= most)).all(axis=1)).any():
+            return result
         sums, outputs = _turning_points(sums, self.output)
+        by_channel = [np.broadcast_to(part, (len(columns), len(sums))) for part in multipliers]
         for step in np.flatnonzero(alive.any(axis=1)):
             for channels in _growing(len(sums)):
                 if not (left := np.flatnonzero(alive[step])).size:
                     break
-                alive[step, left] = self._exactly_right(steps()[step], left, channels, sums, outputs)
-        return alive
+                tried = _Multipliers(*(part[left, channels] for part in by_channel))
+                alive[step, left] = self._give(steps()[step], tried, sums[channels], outputs[channels])
+        result[:, columns] = alive
+        return result
 
-    def _roughly_right(self, sums: Array) -> Array:
-        """For each format. Whatever the roundings, each output bounds its channel's multiplier from both sides."""
-        own, steps_ = self.requantizer, self.output.astype(np.float32) - np.float32(self.requantizer.zero_point)
-        below = np.where(self.output > own.low, steps_ - _MOST_ERROR, -np.inf)
-        above = np.where(self.output < own.high, steps_ + _MOST_ERROR, np.inf)
-        with np.errstate(all="ignore"):
-            ends = below / (divisors := np.where(sums == 0, 0.5**30, sums)), above / divisors
-        least, most = np.minimum(*ends).max(axis=0), np.maximum(*ends).min(axis=0)
-        if (least > most).any():
-            return np.zeros(len(formats()), bool)
-        held = np.ldexp(self._multipliers.held, self._multipliers.shifts - 31, dtype=np.float64)
-        return ((least <= held) & (held <= most)).all(axis=1)
+    def _multiplier_bounds(self, sums: Array) -> tuple[Array, Array]:
+        """Whatever the roundings, each output bounds its channel's multiplier from both sides."""
+        stride, own = max(len(sums) // _ROUGH_POSITIONS, 1), self.requantizer
+        sums, output = sums[::stride], self.output[::stride].astype(np.float64)
+        below = np.where(output > own.low, output - (own.zero_point + _MOST_ERROR), -np.inf)
+        above = np.where(output < own.high, output - (own.zero_point - _MOST_ERROR), np.inf)
+        ends = below / (divisors := np.where(sums == 0, 0.5**40, sums)), above / divisors
+        return np.minimum(*ends).max(axis=0), np.maximum(*ends).min(axis=0)
 
-    def _exactly_right(self, rule: Rescale, left: Array, channels: slice, sums: Array, outputs: Array) -> Array:
-        """For the formats `left`. Many give a channel the same multiplier, which is then tried only once."""
-        real, held, shifts = (part[left, channels] for part in self._multipliers)
-        numbers = np.arange(len(sums))[channels]
-        identity = (shifts.astype(INT64) & 0xFF) << 32 | held.view(np.uint32) if rule.is_fixed_point else left[:, None]
-        _, first, inverse = np.unique(identity | numbers << 40, return_index=True, return_inverse=True)
-        real, held, shifts = (part.reshape(-1, 1)[first] for part in (real, held, shifts))
+    def _give(self, rule: Rescale, multipliers: _Multipliers, sums: Array, outputs: Array) -> Array:
+        """For each format. Many give a channel the same multiplier, which is then tried only once."""
+        count, channels = multipliers.real.shape
+        fixed = (multipliers.shifts.astype(INT64) & 0xFF) << 32 | multipliers.held.view(np.uint32)
+        identity = (fixed if rule.is_fixed_point else np.arange(count)[:, None]) | np.arange(channels) << 40
+        _, first, inverse = np.unique(identity, return_index=True, return_inverse=True)
+        real, held, shifts = (part.reshape(-1, 1)[first] for part in multipliers)
         tried = replace(self.requantizer, rule=rule, real_multipliers=real, multipliers=held, shifts=shifts)
-        rows = numbers[first % len(numbers)]
-        return (tried.apply(sums[rows]) == outputs[rows]).all(axis=1)[inverse].reshape(len(left), -1).all(axis=1)
+        right = (tried.apply(sums[first % channels]) == outputs[first % channels]).all(axis=1)
+        return right[inverse].reshape(count, channels).all(axis=1)
 
     def in_full(self, rule: Rescale) -> Self:
         """What `rule` gives on both sides of each step of the output, over the sums that any input can reach."""
@@ -132,9 +135,7 @@ class Observation:
         lowest, highest = sum_bounds(self.op, self.input_dtype)
         edges = own.least_sums(np.repeat(levels[:, None], len(lowest), axis=1), 2**47 if self.op.wide else 2**31 - 1)
         sums = np.clip(np.concatenate([edges - 1, edges]), lowest, highest)
-        full = replace(self, products=sums - self.op.bias, output=own.apply(sums))
-        vars(full)["_multipliers"] = self._multipliers
-        return full
+        return replace(self, products=sums - self.op.bias, output=own.apply(sums))
 
 
 def _turning_points(sums: Array, outputs: Array) -> tuple[Array, Array]:

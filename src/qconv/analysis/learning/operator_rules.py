@@ -52,11 +52,11 @@ class OperatorSearch:
 
     def findings(self, layer_rule: Rescale | None) -> Findings:
         """A chip may use `layer_rule`, that of its layers with weights, for other operators too."""
-        own = [layer_rule] if layer_rule else []
+        own = [layer_rule, *(replace(layer_rule, precision=x) for x in space.PRECISIONS)] if layer_rule else []
         common = [rule for rule in space.steps() if len(rule.stated()) <= 2 and rule.product != "float64"]
         fitting = self._fitting([*own, *common])
         if not fitting:
-            formats = [{name: getattr(rule, name) for name in ("precision", *MULTIPLIER_FIELDS)} for rule in own]
+            formats = [{name: getattr(rule, name) for name in ("precision", *MULTIPLIER_FIELDS)} for rule in own[1:]]
             fitting = self._fitting(list(_with_formats([*formats, {}, {"precision": "float32"}])))
         if not fitting:
             raise UnexplainedError(next(layer.output for layer in self._layers if not self._gives_dump(layer)))

@@ -12,7 +12,7 @@ from qconv.arithmetic.rescale import MULTIPLIER_FIELDS, Rescale
 from qconv.arithmetic.rounding import Rounding
 from qconv.arithmetic.types import Array
 
-PRECISIONS = ("float64", "float32", "mixed", "float32-reciprocal")
+PRECISIONS: tuple[Any, ...] = ("float64", "float32", "mixed", "float32-reciprocal")
 ROUNDINGS: tuple[Rounding, ...] = ("half-up", "half-away", "half-even", "floor", "truncate")
 _LIKELIEST_WIDTHS = (31, 15, 16, 7, 8, 23, 24)
 _NARROWEST_REGISTER = 4
@@ -45,15 +45,10 @@ def formats() -> tuple[Rescale, ...]:
 
 
 @cache
-def formats_by_manner() -> list[tuple[Rescale, Array, Array]]:
-    """The formats that differ only in width and precision: one of them, their places and their widths."""
-    places: dict[object, list[int]] = {}
-    for place, each in enumerate(formats()):
-        places.setdefault((each.multiplier_format, each.multiplier_rounding, each.multiplier_saturates), []).append(
-            place
-        )
-    widths = np.array([each.multiplier_bits for each in formats()])
-    return [(formats()[rows[0]], np.array(rows), widths[rows]) for rows in places.values()]
+def manners_and_widths() -> tuple[Array, Array]:
+    """For each format, the place of the first that differs from it only in width and precision, and its width."""
+    manners = [(each.multiplier_format, each.multiplier_rounding, each.multiplier_saturates) for each in formats()]
+    return np.array([*map(manners.index, manners)]), np.array([each.multiplier_bits for each in formats()])
 
 
 @cache
