@@ -11,6 +11,7 @@ import qconv
 from qconv.arithmetic.rescale import Rescale
 from qconv.profiles import PROFILES
 from tests.cli.support import HOSTILE, TFLITE, onnx_conv, onnx_model
+from tests.devices.chips import chip_file
 from tests.support.real_models import noise_input
 from tests.support.tflite_builder import ModelBuilder, small_network
 
@@ -24,6 +25,9 @@ CATALOG_RULES = {
 }
 CUSTOM_RULES = [
     Rescale(rounding="floor"),
+    Rescale(rounding="half-even", zero_point_first=True, multiplier_bits=7, multiplier_format="shared-shift"),
+    Rescale(rounding="half-away", zero_point_first=True, rounds_twice=True, first_rounding="truncate"),
+    Rescale(rounding="truncate", rounds_twice=True, shifts_first=True, first_rounding="half-even", multiplier_bits=15),
     Rescale(rounding="truncate", rounds_twice=True),
     Rescale(rounding="half-even", vector_width=4, tail_rounding="floor"),
     Rescale(product="float32", rounding="half-up", zero_point_first=True, overflows=True),
@@ -86,6 +90,29 @@ def test_every_rule_passes(rule, target, tmp_path):
     cases = write(tmp_path, one_layer(), qconv.profile("tflite-micro").replace(conv=rule), corners=True)
     assert {case["rule"]["rounding"] for case in cases} == {rule.rounding}
     assert_passes(tmp_path, target, cases)
+
+
+@BENCHES
+@pytest.mark.parametrize("overflow", ["wrap", "saturate"])
+def test_narrow_registers_pass(overflow, target, tmp_path):
+    chip = chip_file(tmp_path, layers={"sum_bits": 15, "sum_overflow": overflow, "bias_bits": 12})
+    cases = write(tmp_path, one_layer(), chip, corners=True)
+    with np.load(tmp_path / "layer001" / "case.npz") as arrays:
+        assert 2**13 < abs(arrays["sums"]).max() <= 2**14 and abs(arrays["bias"]).max() <= 2**11
+    assert_passes(tmp_path, target, cases)
+
+
+@pytest.mark.tools
+def test_a_stage_without_the_newer_parameters_still_passes(tmp_path):
+    cases = write(tmp_path, one_layer())
+    edit(tmp_path / "rescale.v", ',\n    parameter FIRST_ROUNDING = "half-up",\n    parameter SHIFTS_FIRST = 0', "")
+    edit(
+        tmp_path / "rescale.v",
+        ");\n    localparam FIXED",
+        ');\n    localparam FIRST_ROUNDING = "half-up", SHIFTS_FIRST = 0, FIXED',
+    )
+    assert_passes(tmp_path, "check-verilog", cases)
+    assert not make(tmp_path, "check-verilog").stderr
 
 
 LAYERS = {

@@ -1,4 +1,4 @@
-"""The profile files, their schema, and how far a changed rule reaches."""
+"""The profile files, and how far a changed rule reaches."""
 
 import dataclasses
 import subprocess
@@ -13,7 +13,8 @@ import qconv
 from qconv import profiles
 from qconv.frontend.tflite import OPERATORS
 from qconv.profiles import PROFILES, read_file
-from qconv.profiles.schema import build, operator_rules
+from qconv.profiles.building import build
+from qconv.profiles.keys import operator_rules
 from tests.support import tflite_cases
 from tests.support.tflite_builder import ModelBuilder
 
@@ -44,25 +45,6 @@ def test_a_file_extends_another_and_may_redefine_its_rescales():
     mine = from_text("rescales.double = { rounding = 'floor' }\ntflite.MUL.rescale = { like = 'short' }")
     assert (mine.conv, mine.tflite.add, mine.tflite.mul) == (FLOOR, FLOOR, qconv.Rescale(product="q15"))
     assert mine.tflite.lacks == MICRO.tflite.lacks
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("tflite.ADD.rescal = 'double'", r"tflite.ADD.rescal: expected a key among \['rescale', "),
-        ("tflite.ADD.rescale = 'triple'", "tflite.ADD.rescale: expected one of .*'weighted'.*got 'triple'"),
-        ("tflite.MUL.rescale = 'weighted'", "tflite.MUL.rescale: expected one of .*got 'weighted'"),
-        ("tflite.SOFTMAX.method = 'best'", "tflite.SOFTMAX.method: .*'fixed-point'.*got 'best'"),
-        ("tflite.MUL.lacks = ['padding']", "tflite.MUL.lacks: expected one of .*'beyond 16 bits'.*got 'padding'"),
-        ("tflite.MUL.has = ['int9']", "tflite.MUL.has: expected one of .*got 'int9'"),
-        ("tflite.declines_to = 'nobody'", "expected one of onnx, .*got 'nobody'"),
-        ("layers.conv = { rounding = 'up' }", "layers.conv: rounding: expected one of"),
-        ("layers.conv = { ties = 'up' }", "layers.conv: expected one of .*'rounding'.*got 'ties'"),
-    ],
-)
-def test_a_mistake_in_a_file_is_named(text, message):
-    with pytest.raises(qconv.QConvError, match=f"^profile 'mine': {message}"):
-        from_text(text)
 
 
 @pytest.mark.parametrize(

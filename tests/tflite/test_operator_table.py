@@ -7,12 +7,14 @@ from pathlib import Path
 from qconv.frontend import onnx, tflite
 from qconv.profiles import PROFILES
 from tests.support import tflite_cases, tflite_stateful_cases
+from tests.support.tflite_oracles import ARM_RUNTIMES
 
+READS_NO_FILE = [name for name, profile in PROFILES.items() if profile.fidelity == "borrowed"]
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 TFLITE_COLUMNS = {
-    "TFLite Micro": ("tflite-micro",),
+    "TFLite Micro": ("tflite-micro", "esp-nn"),
     "CMSIS-NN": ("cmsis-nn", "cmsis-nn-single"),
-    "LiteRT": ("litert-reference", "litert-builtin", "xnnpack", "xnnpack-avx512"),
+    "LiteRT": ("litert-reference", "litert-builtin", "xnnpack", "xnnpack-avx512", *ARM_RUNTIMES),
     "onert-micro": ("onert-micro",),
 }
 
@@ -26,6 +28,7 @@ if [the shapes decide](arithmetic-tflite.md#loops-and-spectra) how often it turn
 Where a profile's runtime lacks an operator, or does not read the file's format, the profile
 [borrows](arithmetic.md#how-far-a-layer-is-verified) the rule of a related one. A single node can also be borrowed
 because of an option that it uses, or be inexact because it computes in float. `qconv inspect MODEL` marks each node.
+The runtimes of {reads_no_file} read neither format.
 
 ## TFLite and Circle
 
@@ -74,7 +77,9 @@ def onnx_cells(kind):
     own = [
         name
         for name, profile in PROFILES.items()
-        if profile.family == "onnx" and (profile.onnx.has_microsoft_operators or not domain)
+        if profile.family == "onnx"
+        and name not in READS_NO_FILE
+        and (profile.onnx.has_microsoft_operators or not domain)
     ]
     return f"`{domain or 'ai.onnx'}`", quoted(own)
 
@@ -91,6 +96,7 @@ def table(header, kinds, cells_of):
 def fresh_page():
     columns = [f"The {title} column holds for {quoted(names)}." for title, names in TFLITE_COLUMNS.items()]
     return TEXT.format(
+        reads_no_file=quoted(READS_NO_FILE),
         tflite_columns=textwrap.fill(" ".join(columns), 120, break_on_hyphens=False),
         tflite_table=table(["Operators", "Tested types", *TFLITE_COLUMNS], tflite.OPERATORS, tflite_cells),
         onnx_table=table(["Operators", "Domain", "Profiles"], onnx.OPERATORS, onnx_cells),
@@ -99,7 +105,9 @@ def fresh_page():
 
 def test_the_page_names_every_profile():
     in_columns = [name for column in TFLITE_COLUMNS.values() for name in column]
-    assert sorted(in_columns) == sorted(name for name, profile in PROFILES.items() if profile.family == "tflite")
+    assert sorted(in_columns) == sorted(
+        x for x in PROFILES if PROFILES[x].family == "tflite" and x not in READS_NO_FILE
+    )
     assert [name for name in PROFILES if name not in PAGE.read_text()] == []
 
 

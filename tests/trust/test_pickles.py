@@ -20,7 +20,7 @@ from tests.support import onnx_oracles, tflite_oracles
 from tests.trust.pickles import write
 
 RUNNABLES = ("tflite model", "custom model", "onnx model", "qlinear conv", "custom layer", "conv integer")
-WRITERS = [(0, 2), (0, 5), (1, 2), (2, 2), (3, 2)]
+WRITERS = [(0, 2), (0, 5), (1, 2), (2, 2), (3, 2), (4, 2)]
 """Format and protocol."""
 NAMED_BY_FORMAT_0 = {
     "api.model": {"Model", "TensorInfo"},
@@ -99,6 +99,10 @@ def test_a_kept_stream_goes_on_where_it_was():
         onnx_oracles.assert_same(stream.run(x), observed.outputs)
 
 
+def test_a_kept_chip_keeps_its_overrides():
+    assert kept("chip", 4) == write.chip() and kept("chip", 4).overrides and kept("chip", 4).tflite.fallback.overrides
+
+
 def test_a_kept_part_still_ends_at_its_tensor():
     part, content = kept("part", 3), (write.EXAMPLES / "digits.tflite").read_bytes()
     tensors = tflite_oracles.run("tflite-micro", content, [write.image(part)], trace=True).tensors
@@ -125,7 +129,7 @@ def test_kept_values_equal_new_ones(version, protocol):
 
 def test_new_pickles_name_only_public_classes_numpy_and_the_standard_library():
     things = [write.values(), write.runnables(), qconv.profile("xnnpack"), [kept(name) for name in RUNNABLES]]
-    things.append(write.newer_things())
+    things += [write.newer_things(), write.chip()]
     for thing in things[1].values():
         write.result(thing)
     found = globals_in(pickle.dumps(things, 3))

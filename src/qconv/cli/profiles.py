@@ -10,8 +10,8 @@ from qconv.errors import InvalidValueError
 
 _CHECKED = {
     "run": "verified against the runtime",
-    "emulated": "verified against the runtime under an emulator",
-    "recorded": "checked against recorded outputs of the runtime",
+    "emulated": "verified under an emulator",
+    "recorded": "checked on recorded outputs",
     "source": "taken from its source",
     "unchecked": "not checked against a runtime",
 }

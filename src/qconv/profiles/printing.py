@@ -89,4 +89,6 @@ def spelled(value: Any) -> str:
     value = value.stated() if isinstance(value, Rescale) else value
     if isinstance(value, dict):
         return f"{{ {', '.join(_line([name], inner) for name, inner in value.items())} }}" if value else "{}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(spelled, value))}]"
     return tomlkit.item(value).as_string()

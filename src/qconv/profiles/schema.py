@@ -80,7 +80,7 @@ def _facts(operators: list[str]) -> Table:
 def _of_key(key: Key) -> Table:
     if key.is_rescale:
         return _either("object", _rescale(like=_TEXT), _TEXT)
-    return _either("string", _among([key.none]), _of_field(key.field)) if key.none else _of_field(key.field)
+    return {"if": {"const": key.none}, "else": _of_field(key.field)} if key.none else _of_field(key.field)
 
 
 def _of_field(field: Field[Any]) -> Table:

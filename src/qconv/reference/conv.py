@@ -72,7 +72,7 @@ def grouped_dot(x: Array, weights: Array, groups: int) -> Array:
 
 def _clipping_error(op: Conv, x: Array, input_zero_point: int) -> Array:
     """What saturating each pair of raw products at 16 bits adds to the exact sums."""
-    seen = np.stack(list(taps(x, op.window, input_zero_point)))  # tap, position..., channel
+    seen = np.stack(list(taps(x.astype(INT32 if x.itemsize > 1 else INT16), op.window, input_zero_point)))
     positions, depth = seen.shape[1:-1], op.weights.shape[-1]
     seen = seen.reshape(op.window.taps, -1, op.groups, depth).transpose(2, 0, 3, 1)  # group, tap, channel, position
     weights = op.weights.reshape(op.output_channels, op.window.taps, depth)

@@ -62,6 +62,12 @@ def newer_things():
     return {"part": qconv.load(EXAMPLES / "digits.tflite", threads=1, outputs=list(tensors)[1]), "stream": stream}
 
 
+def chip():
+    """What format 4 brought."""
+    rule = qconv.Rescale(multiplier_bits=9, rounds_twice=True, first_rounding="floor")
+    return qconv.profile("xnnpack-arm-a53").replace(grouped=rule, sum_bits=24, sum_overflow="saturate", bias_bits=16)
+
+
 def stateful():
     """A file, and the stacks of its inputs."""
     return tflite_stateful_cases.make("SVDF", "int8", 0)
@@ -91,6 +97,7 @@ def main(path, protocols):
             np.save(stream := io.BytesIO(), result(thing))
             archive.writestr(f"{name}.npy", stream.getvalue())
         things |= {"values": values(), "profiles": {name: qconv.profile(name) for name in names}} | newer_things()
+        things["chip"] = chip()
         archive.writestr("stream.tflite", stateful()[0])
         np.save(stream := io.BytesIO(), stateful()[1][0])
         archive.writestr("stream inputs.npy", stream.getvalue())
