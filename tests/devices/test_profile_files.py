@@ -45,6 +45,12 @@ def test_every_key_and_fact_is_explained():
     assert [x for x in (*COUNTED_FACTS, *FLAG_FACTS, *glossary.RESCALE_FIELDS) if f"`{x}`" not in page] == []
 
 
+def test_the_example_in_the_manual(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "profiles.md").read_text()
+    (path := tmp_path / "example.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    assert ["float32 product" in rule for rule in rules_of(path)] == [True, False, False, False]
+
+
 def test_the_first_format_keeps_its_meaning():
     """The file was printed by the release that brought format 1. Never rewrite it."""
     kept = qconv.profile(Path(__file__).with_name("format-1.toml"))
@@ -94,7 +100,7 @@ FLOOR = "float64 multiplier, q31 product, floor"
         (TFLITE, "tflite-micro", "operator = 'FULLY_CONNECTED'", "kind = 'fully_connected'"),
         (TFLITE, "xnnpack", "layer = 'conv1'", "group_inputs = 1, groups = 1"),
         (TFLITE, "tflite-micro", "type = ['uint8', 'int8'], kind = 'conv'", "operator = 'CONV_2D'"),
-        (ONNX, "onnxruntime", "operator = ['Conv', 'QLinearConv'], kernel = 3", "taps = { at_least = 2 }"),
+        (ONNX, "onnxruntime", "operator = ['Conv', 'QLinearConv'], kernel = 3", "taps = 9"),
     ],
 )
 def test_an_override_reaches_just_its_layers(path, base, when, expected, tmp_path):

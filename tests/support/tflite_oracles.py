@@ -138,7 +138,10 @@ def _answer(runtime, content, steps, trace):
     else:
         found = _run_litert(runtime, _with_biases_on_axis_zero(content), steps, indices)
     names = [(graph.Tensors(index).Name() or b"").decode() for index in indices]
-    return [(outputs, dict(zip(names, tensors, strict=True)), delegated) for outputs, tensors, delegated in found]
+    # As in qconv, a name that several tensors share stands for the first.
+    return [
+        (outputs, dict([*zip(names, tensors, strict=True)][::-1]), delegated) for outputs, tensors, delegated in found
+    ]
 
 
 if __name__ == "__main__":

@@ -134,6 +134,12 @@ def _changes(op: Any, target: Any) -> Iterator[_Change]:
             "pairs of products clipped to 16 bits" if each.clipped_pairs else "exact sums" for each in (op, target)
         ]
         yield "16-bit-clipping", " against ".join(sides), (op := replace(op, clipped_pairs=target.clipped_pairs))
+    if op.settings.get("requantizer") and target.settings["requantizer"]:
+        for kind, detail, requantizer in _requantizer_changes(
+            op.settings["requantizer"], target.settings["requantizer"]
+        ):
+            yield kind, detail, (op := op.changed(requantizer=requantizer))
+    # These come last, so that they are blamed for the values that they move, which they move far.
     if isinstance(op, Conv) and op.accumulator != target.accumulator:
         widths = [
             f"sums that {x.overflow} at {x.bits} bits" if (x := each.accumulator) else "usual sums"
@@ -146,11 +152,6 @@ def _changes(op: Any, target: Any) -> Iterator[_Change]:
         )
     if isinstance(op, Conv) and not np.array_equal(op.bias, target.bias):
         yield "sum-width", "the bias is held in other bits", (op := replace(op, bias=target.bias))
-    if op.settings.get("requantizer") and target.settings["requantizer"]:
-        for kind, detail, requantizer in _requantizer_changes(
-            op.settings["requantizer"], target.settings["requantizer"]
-        ):
-            yield kind, detail, (op := op.changed(requantizer=requantizer))
     fields: dict[str, CauseKind] = {
         "bounds": "activation-bound",
         "rounding": "tie-direction",

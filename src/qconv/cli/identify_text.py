@@ -87,7 +87,7 @@ def print_learned(result: Identification, learned: Learned, probe_file: Path | N
 
 
 def _choice_rows(choice: Choice) -> Iterator[tuple[str, str, str]]:
-    yield f"  {choice.key}", as_word(choice.value), f"or {in_words(choice.others)}" * bool(choice.others)
+    yield f"  {choice.key}", as_word(choice.value), f"or {in_words(choice.others)}" if choice.others else ""
     if choice.layers:
         yield "    in", shortened(choice.layers[0], 40), f"and {len(choice.layers) - 1} more" * (len(choice.layers) > 1)
 

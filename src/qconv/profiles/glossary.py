@@ -93,7 +93,7 @@ KEYS = {
     "tflite.RELU6.rescales": "If not, it clamps on the input's scale and leaves it at that.",
     "tflite.RELU6.input_bounds": "How 0 and 6 then become integers.",
     "tflite.RSQRT.rescale": "Of the inverse square root.",
-    "tflite.SQRT.exact": "Whether the float result is correctly rounded.",
+    "tflite.SQRT.exact": "Whether XNNPACK rounds the root correctly, rather than refining an estimate. RSQRT too.",
     "tflite.QUANTIZE.rescale": 'Between 8-bit types, or "q8" as in LEAKY_RELU.',
     "tflite.QUANTIZE.int16_rescale": "To or from int16 and int32.",
     "tflite.QUANTIZE.rounding": "From float.",

@@ -82,6 +82,7 @@ _UNARY = {
     ),
     "SIGN": _Unary(Map(elementwise.sign), exact=True, types=(FLOAT32, INT32)),
     "SIN": _Unary(Map(functions.sin), by_xnnpack=Map(xnnpack.sin)),
+    "SQRT": _Unary(Map(elementwise.square_root), exact=True, by_xnnpack=Map(xnnpack.square_root)),
     "SQUARE": _Unary(Map(elementwise.square), exact=True),
     "TANH": _Unary(
         Map(functions.tanh),
@@ -114,20 +115,13 @@ def _leaky_relu(node: TfliteNode) -> None:
     _finish(node, _Unary(Map(elementwise.leaky_relu, slope=alpha), activations.leaky_relu, exact=True))
 
 
-@lowers("SQRT")
-def _square_root(node: TfliteNode) -> None:
-    _finish(
-        node,
-        _Unary(Map(elementwise.square_root), exact=node.rules.exact_square_root, by_xnnpack=Map(xnnpack.square_root)),
-    )
-
-
 def _finish(node: TfliteNode, unary: _Unary) -> None:
     if unary.quantized and node.x.dtype not in unary.types:
         unary.quantized(node, unary.op)
         return
     expect(node.x, unary.types)
-    if unary.by_xnnpack and node.rules.floats == "xnnpack":
+    is_plain_root = node.kind in ("SQRT", "RSQRT") and node.rules.exact_square_root
+    if unary.by_xnnpack and node.rules.floats == "xnnpack" and not is_plain_root:
         op, exact = unary.by_xnnpack, node.kind not in _XNNPACK_BY_CPU
         op = op.changed(lanes=node.rules.float_lanes) if "lanes" in op.settings else op
     elif unary.by_vectors and node.rules.floats == "optimized":
