@@ -172,7 +172,7 @@ def _alternatives(group: Group, rule: Rescale) -> Iterator[tuple[str, tuple[Any,
 
 def _of_thin_kinds(group: Group) -> Iterator[Choice]:
     kinds = _divided(group.layers) if len({each.rule_name for each in group.layers}) > 1 else []
-    for part in kinds:
+    for part in sorted(kinds, key=_evidence)[:-1]:
         if _evidence(part) < 10 * _ENOUGH_VALUES:
             others = (f"its own: only {_evidence(part):,} values show it",)
             yield Choice(f"layers.{part[0].rule_name}", "the common rule", others, matters=True)
