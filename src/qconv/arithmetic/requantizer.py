@@ -58,11 +58,17 @@ class Requantizer:
     def depends_on_channel(self) -> bool:
         return self.multipliers.size > 1 or self.rule.vector_width > 1 or self.real_bias is not None
 
+    @property
+    def held_multipliers(self) -> Array:
+        """The real numbers that a q31 rule's integers stand for. Under another rule, the real multipliers."""
+        if self.rule.product != "q31":
+            return self.real_multipliers
+        return np.ldexp(self.multipliers.astype(np.float64), self.shifts - 31)
+
     def reach(self, largest_sums: ArrayLike) -> Array:
         """A bound on the magnitude of the products, in steps of the output."""
-        held = np.ldexp(self.multipliers.astype(np.float64), self.shifts - 31) * self.rule.is_fixed_point
         bias = np.abs(np.prod(self.real_bias or 0, axis=0, dtype=np.float64))
-        return (bias + largest_sums) * np.maximum(np.abs(self.real_multipliers), np.abs(held))
+        return (bias + largest_sums) * np.abs(self.held_multipliers)
 
     def in_tail(self, channels: int) -> Array:
         """Which channels take the rule's `tail_rounding`."""

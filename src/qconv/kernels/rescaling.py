@@ -1,6 +1,6 @@
 """Rescale rules in vector code: four quick forms where they provably equal the rule."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -25,7 +25,7 @@ class Rescaling:
     """Takes sums to int32 values that lack only their clamp and, if `leaves_zero_point`, their zero point.
 
     - float: the float32 product, converted by the CPU, which rounds half to even.
-    - magic: one fused multiply-add onto a large constant rounds the exact product, as a float64 rule does.
+    - magic: one fused multiply-add onto a large constant rounds the exact product, half to even.
     - high-half: both roundings of a fixed-point rule are addends of one unsigned 64-bit product.
     - shift-first: the shifted sum times a multiplier of 15 bits stays within 32.
     """
@@ -45,6 +45,12 @@ class Rescaling:
         if abs(requantizer.zero_point) > 2**14:
             return None
         if rule.product == "q31":
+            if (
+                not rule.rounds_twice
+                and _rounds_as_to_even(requantizer, roundings)
+                and _suits_magic(requantizer, largest)
+            ):
+                return cls(rule, "magic")
             if rule.first_rounding not in _BY_ADDEND:
                 return None
             if rule.shifts_first:
@@ -57,14 +63,10 @@ class Rescaling:
                 negatives = "half-away" in roundings and requantizer.low < requantizer.zero_point
                 return cls(rule, "high-half", corrects_negatives=negatives)
         elif roundings == {"half-even"} and requantizer.dtype.itemsize <= 2 and not rule.is_fixed_point:
-            real = np.abs(requantizer.real_multipliers)
             products, has_real_bias = requantizer.reach(largest).max(), requantizer.real_bias is not None
             if rule.product != "float64" and (products < 2**30 or not rule.overflows):
                 return cls(rule, "float", may_overflow=bool(products >= 2**30), has_real_bias=has_real_bias)
-            # float64 is exact if the product and the zero point span 53 bits; float32 holds every unsaturated sum.
-            exact = (real == real.astype(np.float32)) & (real >= 2**-19) & ((largest <= 2**24) | (real >= 2**-14))
-            exact |= largest * real < 0.25
-            if rule.product == "float64" and exact.all() and products < 2**21 and requantizer.dtype.itemsize == 1:
+            if rule.product == "float64" and _suits_magic(requantizer, largest):
                 return cls(rule, "magic")
         return None
 
@@ -72,14 +74,15 @@ class Rescaling:
     def _shifting_first(cls, requantizer: Requantizer, largest: Array) -> Self | None:
         """Where the shifted sum must be clamped, the multiplier is large enough for the output to saturate anyway."""
         rule, shifts = requantizer.rule, requantizer.shifts
-        fits = (requantizer.multipliers >= 2**30) & (shifts <= 0) & (largest + 2.0**-shifts < 2**31)
+        fits = (requantizer.multipliers >= 2**30) | (requantizer.multipliers == 0)
+        fits = fits & (shifts <= 0) & (largest + 2.0 ** (-1 - shifts) < 2**31)
         if rule.multiplier_bits > 15 or rule.vector_width > 1 or requantizer.dtype.itemsize > 1 or not fits.all():
             return None
         return cls(rule, "shift-first", may_overflow=bool((largest * 2.0**shifts).max() >= _LARGEST_SHIFTED))
 
     @property
     def leaves_zero_point(self) -> bool:
-        return self.rule.is_fixed_point or not self.rule.zero_point_first
+        return self.method in ("high-half", "shift-first") or not self.rule.zero_point_first
 
     @property
     def sum_offset(self) -> int:
@@ -96,7 +99,7 @@ class Rescaling:
         early = requantizer.zero_point if rule.zero_point_first else 0
         if self.method in ("float", "magic"):
             addend = early + ROUNDING_MAGIC if self.method == "magic" else early
-            scales = per_lane(requantizer.real_multipliers).astype(np.float32)
+            scales = per_lane(requantizer.held_multipliers).astype(np.float32)
             bias = dict(zip(("bias", "bias_factors"), map(per_lane, requantizer.real_bias or ()), strict=False))
             return {"scales": scales, "addend": uniform([addend], np.float32), **bias}
         multipliers, right = per_lane(requantizer.multipliers), -per_lane(requantizer.shifts)
@@ -142,6 +145,23 @@ class Rescaling:
 
         forms = {"float": by_float, "magic": by_magic, "high-half": by_high_half, "shift-first": by_shift_first}
         return forms[self.method]
+
+
+def _suits_magic(requantizer: Requantizer, largest: Array) -> bool:
+    """float64 is exact if the product and the zero point span 53 bits, and float32 holds every unsaturated sum."""
+    real = np.abs(requantizer.held_multipliers)
+    exact = (real == real.astype(np.float32)) & (real >= 2**-19) & ((largest <= 2**24) | (real >= 2**-14))
+    products = largest * real
+    return bool((exact | (products < 0.25)).all() and products.max() < 2**21 and requantizer.dtype.itemsize == 1)
+
+
+def _rounds_as_to_even(requantizer: Requantizer, roundings: Collection[str]) -> bool:
+    """A tie is an odd multiple of half the multiplier's odd part, so if that is large, every tie is clamped."""
+    multipliers = np.abs(requantizer.multipliers.astype(np.int64))
+    odd_parts = multipliers // np.maximum(multipliers & -multipliers, 1)
+    reach = max(abs(end - requantizer.zero_point) for end in (requantizer.low, requantizer.high))
+    hides_ties = ((odd_parts > 2 * reach + 2) | (odd_parts == 0)).all()
+    return all(each == "half-even" or (each.startswith("half") and hides_ties) for each in roundings)
 
 
 def _pack_high_half(rescaling: Rescaling, multipliers: Array, right: Array, in_tail: Array) -> Constants:
