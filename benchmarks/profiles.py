@@ -10,7 +10,7 @@ import qconv
 from qconv.analysis.race import race
 from qconv.analysis.stand_in import sample_or_noise
 
-MICRO = qconv.profile("tflite-micro").replace(rounds_twice=False, rounding="half-up", multiplier_bits=12)
+CHIP = qconv.profile("tflite-micro").replace(rounds_twice=False, rounding="half-up", multiplier_bits=12)
 RELATIVES = {
     "litert-builtin-arm": "litert-builtin",
     "xnnpack-arm": "xnnpack",
@@ -20,8 +20,8 @@ RELATIVES = {
     "tosa-single": "cmsis-nn-single",
     "pytorch-qnnpack": "onnxruntime",
     "pytorch-fbgemm": "onnxruntime",
-    MICRO.replace(name="a chip with 20-bit sums", sum_bits=20, rounding="floor"): "tflite-micro",
-    MICRO.replace(name="a chip with ties to even", rounding="half-even"): "tflite-micro",
+    CHIP.replace(name="A chip with 20-bit sums that floors", sum_bits=20, rounding="floor"): "tflite-micro",
+    CHIP.replace(name="A chip that truncates", rounding="truncate"): "tflite-micro",
 }
 LAYERS = {"3 x 3, float bias": (64, 1), "depthwise, float bias": (192, 192)}
 

@@ -33,8 +33,8 @@ class RandomGraph:
     def __init__(self, seed, profile=None):
         self.rng = np.random.default_rng(seed)
         self.profile = profile or self.pick(list(PROFILES.values()))
-        if profile is None and self.chance(0.1):
-            self.profile = self.profile.replace(**vars(self.rule()))
+        if profile is None and self.chance(0.4):
+            self.profile = self.profile.replace(**vars(self.rule()), **self.sum_rules())
 
     def pick(self, choices):
         return choices[self.rng.integers(len(choices))]
@@ -59,17 +59,29 @@ class RandomGraph:
 
     def rule(self):
         product = self.pick(["q31", "q31", "q15", "float32", "float32-fused", "float64"])
-        is_float = product.startswith("float")
+        is_float, chosen = product.startswith("float"), {}
+        if product == "q31":
+            chosen["multiplier_bits"] = self.pick([31, 31, 15, self.integer(1, 31)])
+            chosen["multiplier_format"] = self.pick(["normalized"] * 4 + ["shared-shift", "fraction"])
+        if product == "q31" and self.chance(0.5):
+            first = self.pick(["half-up", "half-up", "floor", *ROUNDINGS])
+            chosen |= {"rounds_twice": True, "first_rounding": first, "shifts_first": self.chance(0.4)}
         return Rescale(
             product=product,
             precision=self.pick(["float64", "mixed", "float32"]),
-            rounding=self.pick(ROUNDINGS),
-            rounds_twice=product == "q31" and self.chance(0.5),
-            zero_point_first=is_float and self.chance(0.5),
+            rounding=self.pick(["half-up", *ROUNDINGS]),
+            zero_point_first=self.chance(0.3),
             overflows=is_float and self.chance(0.3),
             vector_width=self.pick([1, 1, 8]),
             tail_rounding=self.pick(ROUNDINGS),
+            **chosen,
         )
+
+    def sum_rules(self):
+        rules = {"clips_pairs": True, "clips_depthwise": True} if self.chance(0.2) else {}
+        if self.chance(0.3):
+            rules |= {"sum_bits": self.pick([12, 16, 20, 32, 40]), "sum_overflow": self.pick(["wrap", "saturate"])}
+        return rules
 
     def multipliers(self, typical, count):
         """Around the value that spreads the outputs over their range, often with few bits, so that ties occur."""

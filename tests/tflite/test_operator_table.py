@@ -9,7 +9,7 @@ from qconv.profiles import PROFILES
 from tests.support import tflite_cases, tflite_stateful_cases
 from tests.support.tflite_oracles import ARM_RUNTIMES
 
-READS_NO_FILE = [name for name, profile in PROFILES.items() if profile.fidelity == "borrowed"]
+READS_NO_FILE = [name for name, profile in PROFILES.items() if not profile.reads(profile.family)]
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 TFLITE_COLUMNS = {
     "TFLite Micro": ("tflite-micro", "esp-nn"),

@@ -117,7 +117,7 @@ def identify(
             name,
             sum(by_tensor.values(), Gap()),
             next((each for each, gap in by_tensor.items() if gap.count), None),
-            chosen[name].family != session.source.family,
+            not chosen[name].reads(session.source.family),
             first_steps.get(name),
         )
         for name, by_tensor in gaps.items()

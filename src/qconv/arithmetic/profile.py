@@ -71,6 +71,10 @@ class Profile(Rules):
     overrides: tuple[Override, ...] = ()
     """Later ones win."""
 
+    def reads(self, family: Family) -> bool:
+        """Whether the runtime itself loads such files. A checked profile that borrows everything loads none."""
+        return family == self.family and (self.fidelity != "borrowed" or self.checked == "unchecked")
+
     def overrides_at(self, facts: Facts) -> list[Override]:
         facts = {"delegated": self.tflite.fallback is not None, **facts}
         return [override for override in self.overrides if override.holds(facts)]

@@ -68,7 +68,7 @@ class Evidence:
     def explained_by(self, graph: Graph, profile: Profile) -> tuple[bool, float]:
         """Whether the profile is for this format, and the share of the layers that it gives."""
         verdicts = [*map(self.gives_dump, self.layers(graph).values())]
-        return profile.family == self.family, sum(verdicts) / max(len(verdicts), 1)
+        return profile.reads(self.family), sum(verdicts) / max(len(verdicts), 1)
 
     def first_difference(self, profile: Profile) -> str | None:
         graph, state = self.graph_under(profile), None
