@@ -140,7 +140,8 @@ def _answer(runtime, content, steps, trace):
     names = [(graph.Tensors(index).Name() or b"").decode() for index in indices]
     # As in qconv, a name that several tensors share stands for the first.
     return [
-        (outputs, dict([*zip(names, tensors, strict=True)][::-1]), delegated) for outputs, tensors, delegated in found
+        (outputs, {name: tensors[names.index(name)] for name in names}, delegated)
+        for outputs, tensors, delegated in found
     ]
 
 

@@ -120,7 +120,7 @@ def test_operators_with_one_byte_input_are_tables(match):
         ("tflite-micro", "CONV_2D", "int8", "verified"),
         ("tflite-micro", "CONV_2D", "uint8", "borrowed"),
         ("litert-reference", "CONV_2D", "uint8", "verified"),
-        ("cmsis-nn", "ADD", "int8", "source"),
+        ("cmsis-nn", "ADD", "int8", "verified"),
         ("onert-micro", "CONV_2D", "int8", "source"),
         ("onert-micro", "HARD_SWISH", "int8", "borrowed"),
         ("onnxruntime", "CONV_2D", "int8", "borrowed"),
