@@ -35,14 +35,22 @@ _BYTES_PER_CHARACTER = 40  # each number becomes several objects
 @dataclass
 class Dump:
     tensors: dict[str, Array] = field(default_factory=dict)
-    """In the model's own shapes and types."""
+    """In the model's own shapes and types. A value that is not `held` means nothing."""
     slack: dict[str, Array] = field(default_factory=dict)
     """For floats that were printed, how much the printing may have changed each."""
     remarks: list[str] = field(default_factory=list)
+    partial: dict[str, Array] = field(default_factory=dict)
+    """For tensors of which the dump lacks some values, a mask of those that it holds."""
+
+    def held(self, name: str) -> Array:
+        """Which of the tensor's values the dump really holds."""
+        return self.partial[name] if name in self.partial else np.broadcast_to(True, self.tensors[name].shape)
 
     def against(self, name: str, expected: Array) -> Array:
-        """The observed tensor, with `expected` wherever that would have printed the same."""
+        """The observed tensor, with `expected` wherever that would have printed the same or nothing was printed."""
         observed = self.tensors[name]
+        if name in self.partial:
+            observed = np.where(self.partial[name], observed, expected)
         if name not in self.slack:
             return observed
         with np.errstate(invalid="ignore"):
@@ -52,8 +60,10 @@ class Dump:
         return np.where(close, expected, observed)
 
     def sample(self, index: int) -> "Dump":
-        tensors, slack = ({name: x[index, ...] for name, x in each.items()} for each in (self.tensors, self.slack))
-        return Dump(tensors, slack, self.remarks)
+        tensors, slack, partial = (
+            {name: x[index, ...] for name, x in each.items()} for each in (self.tensors, self.slack, self.partial)
+        )
+        return Dump(tensors, slack, self.remarks, partial)
 
 
 def read_dump(
