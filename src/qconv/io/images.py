@@ -13,7 +13,7 @@ from qconv.arithmetic.types import Array, type_range
 from qconv.errors import InvalidValueError, LimitError
 from qconv.graph.calibration import calibrated_range
 from qconv.graph.limits import Limits
-from qconv.graph.tensor import Tensor
+from qconv.graph.tensor import Shape, Tensor
 
 # Pillow's other formats either have no signature, so that raw bytes pass for them, or start outside programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
@@ -39,7 +39,7 @@ def is_image(content: bytes, suffix: str) -> bool:
 
 
 def image_input(
-    content: bytes, model: Model, mean: Sequence[float] | None, std: Sequence[float] | None
+    content: bytes, model: Model, mean: Sequence[float] | None, std: Sequence[float] | None, keeps_floats: bool
 ) -> tuple[Array, str]:
     """The array for the model's only input, and the steps that made it."""
     info = model.inputs[0]
@@ -48,7 +48,7 @@ def image_input(
     if mean is not None or std is not None:
         normalization: Normalization | None = _stated(mean, std, channels)
     else:
-        normalization = _default(model, channels)
+        normalization = _default(model, channels, _laid_out(pixels, info, channels_first).shape)
     if normalization is None:
         low, high = type_range(info.dtype) if info.dtype.itemsize <= 2 else (0, 255)
         values = (np.rint(pixels.astype(np.float64) * ((high - low) / 255)) + low).astype(info.dtype)
@@ -58,14 +58,16 @@ def image_input(
         steps.append(_formula(normalization))
         if info.dtype.kind != "f":
             steps.append(f"quantized to {info.dtype}")
-    values = np.moveaxis(values, -1, 0) if channels_first else values
-    rank = len(info.shape or ())
+    values = np.ascontiguousarray(_laid_out(values, info, channels_first))
+    (array,) = fit(session_of(model).edges, values).arrays
+    return values.reshape(array.shape) if keeps_floats else array, ", ".join(steps)
+
+
+def _laid_out(image: Array, info: TensorInfo, channels_first: bool) -> Array:
+    values, rank = np.moveaxis(image, -1, 0) if channels_first else image, len(info.shape or ())
     if rank == 4:
-        values = values[None]
-    elif channels_first and channels == 1 and rank == 2:
-        values = values[0]
-    (array,) = fit(session_of(model).edges, np.ascontiguousarray(values)).arrays
-    return array, ", ".join(steps)
+        return values[None]
+    return values[0] if channels_first and len(values) == 1 and rank == 2 else values
 
 
 def _open(content: bytes) -> Image.Image:
@@ -154,13 +156,15 @@ def _stated(mean: Sequence[float] | None, std: Sequence[float] | None, channels:
     return (means * unit).tolist(), (stds * unit).tolist()
 
 
-def _default(model: Model, channels: int) -> Normalization | None:
+def _default(model: Model, channels: int, shape: Shape) -> Normalization | None:
     """The customary normalization that the model was calibrated on. None spreads pixels over an integer type."""
     session = session_of(model)
     x = session.source.tensors[model.inputs[0].name]
     is_float = x.dtype.kind == "f"
-    graph = session.declared_graph() if is_float else None
-    calibrated = calibrated_range(Tensor(x.name, (), x.dtype, x.quantization), graph)
+    if is_float:  # the image settles any open sizes
+        calibrated = session.variant(session.fit(np.zeros(shape, x.dtype))).calibrated.get(x.name)
+    else:
+        calibrated = calibrated_range(Tensor(x.name, (), x.dtype, x.quantization), None)
     if calibrated is None:
         return (_IMAGENET if channels == 3 else _UNIT) if is_float else None
     low, high = calibrated

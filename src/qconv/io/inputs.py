@@ -34,12 +34,20 @@ class Input(NamedTuple):
 
 
 def read_input(
-    path: PathLike, model: Model, *, mean: Sequence[float] | None = None, std: Sequence[float] | None = None
+    path: PathLike,
+    model: Model,
+    *,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    keeps_floats: bool = False,
 ) -> Input:
-    """An .npy or .npz file, an image, hex text or raw bytes. `mean` and `std` normalize an image."""
+    """An .npy or .npz file, an image, hex text or raw bytes. `mean` and `std` normalize an image.
+
+    With `keeps_floats`, normalized pixels are left for the model to quantize.
+    """
     content = read_bytes(Path(path), session_of(model).limits)
     try:
-        found = _decode(content, Path(path).suffix.lower(), model, mean, std)
+        found = _decode(content, Path(path).suffix.lower(), model, mean, std, keeps_floats)
         session_of(model).fit(found.arrays)
     except QConvError as error:
         raise type(error)(f"{os.fspath(path)!r}: {error}") from None
@@ -51,20 +59,25 @@ def by_name(session: Session, feeds: Feeds) -> dict[str, Array]:
 
 
 def _decode(
-    content: bytes, suffix: str, model: Model, mean: Sequence[float] | None, std: Sequence[float] | None
+    content: bytes,
+    suffix: str,
+    model: Model,
+    mean: Sequence[float] | None,
+    std: Sequence[float] | None,
+    keeps_floats: bool,
 ) -> Input:
     if not content:
         raise InvalidValueError("the file is empty")
     is_numpy = content.startswith(_NUMPY_MAGIC)
     if not is_numpy and is_image(content, suffix):
         info = _only_input(model)
-        array, steps = image_input(content, model, mean, std)
+        array, steps = image_input(content, model, mean, std, keeps_floats)
         return Input({info.name: array}, steps)
     if mean is not None or std is not None:
         raise InvalidValueError("mean and std apply to images only, and this file is not one")
     if is_numpy:
         arrays = _numpy_arrays(content, model)
-        shaped = {info.name: _with_unit_axes(arrays[info.name], info) for info in model.inputs}
+        shaped = {info.name: with_unit_axes(arrays[info.name], info) for info in model.inputs}
         return Input(shaped, "; ".join(_describe(shaped[info.name], info) for info in model.inputs))
     if suffix in (".npy", ".npz"):
         raise InvalidValueError(f"expected a NumPy file, but it starts with {content[:8]!r}")
@@ -93,18 +106,23 @@ def _numpy_arrays(content: bytes, model: Model) -> dict[str, Array]:
     found = load_numpy(content, session_of(model).limits)
     if isinstance(found, np.ndarray):
         return {_only_input(model).name: found}
+    return {name: np.asarray(found[key]) for name, key in keys_of_inputs(list(found), model).items()}
+
+
+def keys_of_inputs(found: list[str], model: Model) -> dict[str, str]:
+    """For each input, which of the arrays in an .npz file holds it."""
     names = [info.name for info in model.inputs]
     numbered = ([f"{prefix}{index}" for index in range(len(names))] for prefix in ("input", "arr_"))
     for keys in (names, *numbered):
         # np.savez(x, y) names its arrays arr_0 and arr_1, which says nothing about which one is the input.
-        if found.keys() >= set(keys) and f"arr_{len(names)}" not in found:
-            return {name: np.asarray(found[key]) for name, key in zip(names, keys, strict=True)}
+        if set(found) >= set(keys) and f"arr_{len(names)}" not in found:
+            return dict(zip(names, keys, strict=True))
     if len(found) == len(names) == 1:
-        return {names[0]: np.asarray(next(iter(found.values())))}
-    raise InvalidValueError(f"expected arrays named {names}, or input0, input1 and so on; found {list(found)}")
+        return {names[0]: found[0]}
+    raise InvalidValueError(f"expected arrays named {names}, or input0, input1 and so on; found {found}")
 
 
-def _with_unit_axes(array: Array, info: TensorInfo) -> Array:
+def with_unit_axes(array: Array, info: TensorInfo) -> Array:
     """Grey images are usually saved without their channel axis, singly or stacked."""
     if info.shape is None or array.ndim >= len(info.shape) or (isinstance(info.shape[0], int) and info.shape[0] != 1):
         return array

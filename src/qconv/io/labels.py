@@ -40,6 +40,18 @@ def read_truth(labels: Labels, names: list[str]) -> dict[str, int]:
     return dict(zip(names, classes, strict=True))
 
 
+def is_scores(y: Array) -> bool:
+    """Whether an output is one row of class scores."""
+    return y.size > 1 and y.size in y.shape
+
+
+def check_label(label: int, name: str, class_count: int | None) -> None:
+    if class_count is None:
+        raise InvalidValueError("labels: expected a model whose first output is one row of class scores")
+    if label >= class_count:
+        raise InvalidValueError(f"labels: expected classes 0 to {class_count - 1}, found {label} for {name!r}")
+
+
 def _classes(where: str, value: object) -> list[int]:
     array = as_array(where, value)
     if array.ndim == 2 and array.shape[1] > 1 and np.all((array == 0) | (array == 1)) and np.all(array.sum(1) == 1):
