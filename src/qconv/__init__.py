@@ -7,6 +7,8 @@ from qconv.forking import PREPARING as _PREPARING
 from qconv.version import __version__
 
 if TYPE_CHECKING:
+    from qconv.analysis.accuracy.measure import accuracy
+    from qconv.analysis.accuracy.result import Accuracy
     from qconv.analysis.dataset import DataSetDiff, diff_dataset
     from qconv.analysis.diff import Diff, diff
     from qconv.analysis.explain import Explanation, explain
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that `qconv --help` does not wait for NumPy.
 _MODULES = {
+    "analysis.accuracy.measure": ("accuracy",),
+    "analysis.accuracy.result": ("Accuracy",),
     "analysis.dataset": ("DataSetDiff", "diff_dataset"),
     "analysis.diff": ("Diff", "diff"),
     "analysis.explain": ("Explanation", "explain"),
@@ -41,6 +45,7 @@ _MODULES = {
 }
 
 __all__ = [
+    "Accuracy",
     "ConvInteger",
     "ConvParams",
     "DataSetDiff",
@@ -57,6 +62,7 @@ __all__ = [
     "Stream",
     "TensorInfo",
     "__version__",
+    "accuracy",
     "conv2d",
     "conv_integer",
     "conv_params",

@@ -6,7 +6,8 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn, TextIO
 
@@ -57,6 +58,13 @@ MeanOption = Annotated[
     typer.Option("--mean", metavar="M[,M,M]", help="Subtract this from an image's pixels, as in 127.5 or 0.5."),
 ]
 StdOption = Annotated[str | None, typer.Option("--std", metavar="S[,S,S]", help="Then divide them by this.")]
+TruthOption = Annotated[
+    Path | None, typer.Option("--labels", metavar="FILE", help="The true class number of each input in a data set.")
+]
+SchedulerOption = Annotated[
+    str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Spread a data set over this Dask cluster.")
+]
+HtmlOption = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Also write a self-contained page.")]
 
 
 def guarded(command: Callable[..., None]) -> Callable[..., None]:
@@ -153,6 +161,17 @@ def console(*, stderr: bool = False) -> "Console":
 
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else 10_000
     return Piped(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Shown on a terminal only. Call what it gives with how much is done, and the total."""
+    from rich.progress import Progress
+
+    errors = console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def say(text: object = "", style: str | None = None, *, stderr: bool = False) -> None:

@@ -10,16 +10,19 @@ from qconv.cli.analysis_options import MatchesOption, ObservedOption, TensorOpti
 from qconv.cli.common import (
     DIFFERENT,
     EngineOption,
+    HtmlOption,
     JsonOption,
     MeanOption,
     ModelArgument,
+    SchedulerOption,
     StdOption,
     ThreadsOption,
+    TruthOption,
     UntilOption,
     check_not_a_source,
-    console,
     load_input,
     numbers,
+    progress_bar,
     warn_of_clipping,
 )
 from qconv.errors import InvalidValueError
@@ -36,15 +39,9 @@ def diff(
     match: MatchesOption = None,
     observed: ObservedOption = None,
     tensor: TensorOption = None,
-    labels: Annotated[
-        Path | None, typer.Option("--labels", metavar="FILE", help="The true class number of each input in a data set.")
-    ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Spread a data set over this Dask cluster.")
-    ] = None,
-    html: Annotated[
-        Path | None, typer.Option("--html", metavar="FILE", help="Also write a self-contained page.")
-    ] = None,
+    labels: TruthOption = None,
+    scheduler: SchedulerOption = None,
+    html: HtmlOption = None,
     until: UntilOption = None,
     mean: MeanOption = None,
     std: StdOption = None,
@@ -53,8 +50,6 @@ def diff(
     as_json: JsonOption = False,
 ) -> None:
     """Show where two profiles, or a profile and a device, part, and why."""
-    from rich.progress import Progress
-
     import qconv
     from qconv.analysis.subject import pair_of
     from qconv.cli.analysis_json import print_result
@@ -73,9 +68,7 @@ def diff(
         result = qconv.diff(loaded, x, match=match, observed=observed, tensor=tensor)
     elif labels or scheduler or os.path.isdir(input) or len(DataSet(loaded, input, *normalization).names) > 1:
         warn_of_clipping(loaded, DataSet(loaded, input, *normalization, labels).first_as_given())
-        errors = console(stderr=True)
-        with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
-            task = bar.add_task("Comparing", total=None)
+        with progress_bar("Comparing") as progress:
             result = qconv.diff_dataset(
                 loaded,
                 input,
@@ -84,7 +77,7 @@ def diff(
                 mean=normalization[0],
                 std=normalization[1],
                 scheduler=scheduler,
-                progress=lambda done, total: bar.update(task, completed=done, total=total),
+                progress=progress,
             )
     else:
         result = qconv.diff(loaded, load_input(input, loaded, mean, std).arrays, match=match)

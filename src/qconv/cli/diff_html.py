@@ -3,9 +3,7 @@
 import base64
 import io
 import math
-from importlib.resources import files
 
-import jinja2
 import numpy as np
 from PIL import Image
 
@@ -14,7 +12,7 @@ from qconv.analysis.diff import Diff, LayerDiff
 from qconv.api.model import Model, session_of
 from qconv.arithmetic.types import Array
 from qconv.cli import diff_words, explain_text
-from qconv.cli.common import safe
+from qconv.cli.pages import rendered
 
 _MOST_MAPS, _MOST_PIXELS = 24, 128
 _BLANK, _OWN, _INHERITED = (241, 243, 245), (213, 94, 0), (0, 114, 178)
@@ -25,11 +23,8 @@ def page(result: Diff | DataSetDiff, model: Model, model_name: str, input_name: 
     differing = [layer for layer in single.layers if layer.own.count or layer.inherited.count]
     mapped = sorted(differing, key=lambda layer: not layer.own.count)[:_MOST_MAPS]
     channels_last = session_of(model).source.family == "tflite"
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_visible
-    )
-    template = environment.from_string(files("qconv.cli").joinpath("diff_page.html.j2").read_text("utf-8"))
-    return template.render(
+    return rendered(
+        "diff_page.html.j2",
         model=model_name,
         input=input_name,
         diff=single,
@@ -42,11 +37,6 @@ def page(result: Diff | DataSetDiff, model: Model, model_name: str, input_name: 
         words=diff_words,
         working=explain_text,
     )
-
-
-def _visible(value: object) -> object:
-    """Spells out control characters. What a macro returns is markup already."""
-    return value if hasattr(value, "__html__") else safe(value)
 
 
 def _bar(share: float) -> float:

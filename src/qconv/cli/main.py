@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from qconv.cli.accuracy import accuracy
 from qconv.cli.bench import bench
 from qconv.cli.common import BAD_INPUT, guarded
 from qconv.cli.diff import diff
@@ -39,7 +40,7 @@ def _qconv(
     """
 
 
-for _command in (run, inspect, bench, profiles, diff, identify, explain, vectors):
+for _command in (run, inspect, bench, profiles, diff, identify, explain, accuracy, vectors):
     app.command()(guarded(_command))
 
 

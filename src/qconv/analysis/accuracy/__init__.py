@@ -1,0 +1,1 @@
+"""How accurate a quantized model is, and which tensors' quantization costs it the most."""
