@@ -7,6 +7,7 @@ from qconv.analysis.layers import SharedRuns
 from qconv.analysis.learning import learn_profile
 from qconv.analysis.learning.evidence import Evidence
 from qconv.analysis.learning.result import Learned
+from qconv.analysis.observed import read_observed
 from qconv.analysis.probe import Probe, find_probe, identical_groups
 from qconv.analysis.subject import (
     AnyModel,
@@ -23,7 +24,7 @@ from qconv.analysis.subject import (
 from qconv.api.model import session_of
 from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError
-from qconv.io.dumps import Observed, read_dump
+from qconv.io.dumps import Observed
 from qconv.io.files import PathLike
 from qconv.io.inputs import AnyInput, by_name
 
@@ -53,7 +54,7 @@ class Identification:
     tensors: tuple[str, ...]
     """The observed tensors, less any input."""
     values: int
-    """How many values they hold."""
+    """How many of their values the dump holds."""
     identical: tuple[tuple[str, ...], ...]
     """Groups of matches with the same arithmetic for this model, which no input can tell apart."""
     probe: Probe | None
@@ -85,7 +86,7 @@ def identify(
     else:
         graphs, refusals = named_graphs(session, feeds)
         chosen = dict(zip(graphs, profiles_of(graphs), strict=True))
-    dump = read_dump(observed, session.graph(feeds), tensor, feeds.samples, session.limits)
+    dump = read_observed(observed, session, feeds, tensor)
     for name, given_input in by_name(session, feeds).items():
         if name in dump.tensors and Gap.between(given_input, dump.against(name, given_input)).count:
             dump.remarks.append(f"the device's input {name!r} differs from the one given: check its preprocessing")
@@ -142,7 +143,7 @@ def identify(
         matches=tuple(matching),
         candidates=tuple(candidates),
         tensors=tuple(dump.tensors),
-        values=sum(each.size for each in dump.tensors.values()),
+        values=sum(int(dump.held(name).sum()) for name in dump.tensors),
         identical=tuple(group for group in identical_groups(matching) if len(group) > 1),
         probe=probe,
         remarks=(*caveats, *dump.remarks, *remarks_of(relevant), *[_CLIPPING] * clips, *refusals),

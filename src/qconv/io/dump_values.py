@@ -11,7 +11,7 @@ from qconv.graph.tensor import Tensor
 from qconv.io.serial_log import Numbers
 
 
-def _is_bytes_of(tensor: Tensor, numbers: Numbers) -> bool:
+def is_bytes_of(tensor: Tensor, numbers: Numbers) -> bool:
     values = numbers.values
     if not numbers.is_hex or tensor.dtype.itemsize == 1:
         return False
@@ -19,14 +19,41 @@ def _is_bytes_of(tensor: Tensor, numbers: Numbers) -> bool:
 
 
 def expected_count(tensor: Tensor, numbers: Numbers) -> int:
-    return tensor.nbytes if _is_bytes_of(tensor, numbers) else tensor.size
+    return tensor.nbytes if is_bytes_of(tensor, numbers) else tensor.size
+
+
+def reading_for(tensor: Tensor, numbers: Numbers) -> Numbers:
+    """Printed words are the tensor's memory, unless each is plainly one of its values."""
+    if (words := numbers.words) is None or not words.values.size:
+        return numbers
+    size = numbers.row // words.row
+    if size < tensor.dtype.itemsize:
+        return words if words.values.size == tensor.size and not words.is_hex else numbers
+    if tensor.dtype.kind == "f":
+        # A float that is whole prints as an integer, while the bits of any other make a huge one.
+        return numbers if words.is_hex or np.abs(words.values).max() >= 2**23 else words
+    span = 256**tensor.dtype.itemsize
+    fits = np.all((np.abs(words.values) < span) | (np.abs(words.values - 2**32) < span))
+    return (
+        words
+        if fits and size > tensor.dtype.itemsize and (words.values.size == tensor.size or not words.is_hex)
+        else numbers
+    )
+
+
+def wrong_length(where: str, tensor: Tensor, numbers: Numbers, hint: str = "") -> InvalidValueError:
+    return InvalidValueError(
+        f"{where}: expected {expected_count(tensor, numbers)} {'bytes' if is_bytes_of(tensor, numbers) else 'values'} "
+        f"for tensor {tensor.name!r} ({tensor.dtype} {list(tensor.shape)}), found {numbers.values.size}"
+        + (hint and f": {hint}")
+    )
 
 
 def filled_up(tensor: Tensor, axis: int, numbers: Numbers) -> Numbers:
     """With -1 after the last entry along `axis`, as a graph holds a tensor whose length depends on the data."""
     others = [1 if at == axis else size for at, size in enumerate(tensor.shape)]
     length, rest = divmod(numbers.values.size, max(math.prod(others), 1))
-    if rest or length >= tensor.shape[axis] or numbers.is_hex:
+    if rest or length >= tensor.shape[axis] or numbers.is_hex or numbers.row or numbers.is_cut:
         return numbers
     values = np.full(tensor.shape, -1, np.result_type(numbers.values, np.int8))
     values[(*[slice(None)] * axis, slice(length))] = numbers.values.reshape(*others[:axis], length, *others[axis + 1 :])
@@ -34,15 +61,14 @@ def filled_up(tensor: Tensor, axis: int, numbers: Numbers) -> Numbers:
 
 
 def fitted(where: str, tensor: Tensor, numbers: Numbers) -> Array:
-    values, as_bytes = numbers.values.reshape(-1), _is_bytes_of(tensor, numbers)
-    if values.size != (expected := expected_count(tensor, numbers)):
-        raise InvalidValueError(
-            f"{where}: expected {expected} {'bytes' if as_bytes else 'values'} for tensor {tensor.name!r} "
-            f"({tensor.dtype} {list(tensor.shape)}), found {values.size}"
-        )
+    values, as_bytes = numbers.values.reshape(-1), is_bytes_of(tensor, numbers)
+    if values.size != expected_count(tensor, numbers):
+        raise wrong_length(where, tensor, numbers)
     if as_bytes:
         values = values.astype(np.uint8).view(tensor.dtype.newbyteorder("<"))
     elif tensor.dtype.kind == "f" and numbers.is_hex:
+        if (stray := values[(values < 0) | (values >= 256.0**tensor.dtype.itemsize)]).size:
+            raise InvalidValueError(f"{where}: expected the bits of a {tensor.dtype} value, found {int(stray[0]):#x}")
         values = values.astype(f"u{tensor.dtype.itemsize}").view(tensor.dtype)
     elif tensor.dtype.kind in "iu" and values.dtype != tensor.dtype:
         values = _as_integers(f"{where}: tensor {tensor.name!r}", tensor, replace(numbers, values=values))

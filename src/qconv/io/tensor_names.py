@@ -1,6 +1,7 @@
 """Finds the tensor that a name in a dump stands for."""
 
 import re
+from functools import lru_cache
 
 from qconv.graph.lowered import Graph
 from qconv.graph.names import lookup
@@ -14,8 +15,9 @@ class LooseNames:
         self._by_letters: dict[str, list[str]] = {}
         for name in graph.traced:
             self._by_letters.setdefault(_letters(name), []).append(name)
+        self.find = lru_cache(256)(self._find)  # each row of a log may repeat the same words
 
-    def find(self, text: str) -> str | None:
+    def _find(self, text: str) -> str | None:
         if (name := lookup(self._graph.traced, text)) is not None:
             return name
         found = self._by_letters.get(_letters(text), [])

@@ -37,20 +37,31 @@ class Evidence:
         self._inputs = [by_name(session, feeds.sample(index)) for index in range(self.samples)]
         self._dumps = [dump.sample(index) if feeds.samples else dump for index in range(self.samples)]
         self.first_input = self._inputs[0]
-        self._known = [inputs | seen.tensors for inputs, seen in zip(self._inputs, self._dumps, strict=True)]
+        self._whole = dump.tensors.keys() - dump.partial.keys()
+        self._known = [
+            inputs | {name: seen.tensors[name] for name in self._whole}
+            for inputs, seen in zip(self._inputs, self._dumps, strict=True)
+        ]
         self._pieces: dict[str, SourceGraph] = {}
 
     def graph_under(self, profile: Profile) -> Graph:
         return self._session.graph_under(profile, self._feeds)
 
+    def _every_layer(self, graph: Graph) -> dict[str, Layer]:
+        """A tensor that the dump holds only in part can end a layer, but cannot start one."""
+        layers = layers_of(graph, self._whole)
+        for name in self.dump.partial.keys() & self.dump.tensors.keys():
+            layers |= {key: layer for key, layer in layers_of(graph, {*self._whole, name}).items() if key == name}
+        return {name: layers[name] for name in self.dump.tensors if name in layers}
+
     def layers(self, graph: Graph) -> dict[str, Layer]:
         """Those whose inputs are all known. The state that a step begins from is not."""
-        layers = layers_of(graph, self.dump.tensors)
+        layers = self._every_layer(graph)
         return {name: layer for name, layer in layers.items() if all(x in self._known[0] for x in layer.inputs)}
 
     def with_weights(self, graph: Graph) -> list[str]:
         """The observed tensors that come from the ones before through a rescaled layer."""
-        return [name for name, layer in layers_of(graph, self.dump.tensors).items() if _rescaled(layer)]
+        return [name for name, layer in self._every_layer(graph).items() if _rescaled(layer)]
 
     def unseen(self, graph: Graph, observed: Container[str]) -> list[str]:
         """The tensors that a rule decides, but whose own arithmetic the dump does not show."""
@@ -108,15 +119,19 @@ class Evidence:
                 continue
             exact, shape = replace(op, bias=np.zeros_like(op.bias), wide=True), layer.graph.tensors[node.output].shape
             products: list[Array] = [accumulators(exact, layer.values(known)[x.name]) for known in self._known]
-            outputs = [to_channels_last(known[name].reshape(shape), op.channels_last) for known in self._known]
+            outputs, held = (
+                [to_channels_last(each.reshape(shape), op.channels_last) for each in part]
+                for part in ([x.tensors[name] for x in self._dumps], [x.held(name) for x in self._dumps])
+            )
             reals = {
                 key: _rescaled(each[name])[0].op.settings["requantizer"].real_multipliers
                 for key, each in by_precision.items()
             }
             kind = "depthwise" if node.kind == "DEPTHWISE_CONV_2D" else layer_kind(op)
             kind = "grouped" if (node.kind, kind) == ("CONV_2D", "depthwise") else kind
-            rows = (np.stack(part).reshape(-1, op.output_channels) for part in (products, outputs))
-            if outputs[0].size:
+            *rows, is_held = (np.stack(part).reshape(-1, op.output_channels) for part in (products, outputs, held))
+            if (positions := is_held.all(axis=1)).any():
+                rows = [part[positions] for part in rows]
                 yield Observation(name, rule_name(kind, x.dtype, op.wide), op, x.dtype, reals, *rows)
 
 
