@@ -1,12 +1,18 @@
+import re
+import shlex
+from pathlib import Path
+
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import qconv
+from qconv.cli.main import app
 from tests.analysis.device import IMAGE, INPUT_ZERO_POINT, LAYERS, MODEL, one_layer, run_device
 from tests.support import tflite_oracles
 from tests.support.onnx_models import Model
 from tests.support.real_models import noise_input, real_file
-from tests.support.tflite_builder import small_network
+from tests.support.tflite_builder import ModelBuilder, small_network
 
 
 def test_a_corner_of_a_convolution():
@@ -86,3 +92,70 @@ def test_a_formula_is_worked_through():
     y = m.quantize(m.input("x", np.float32, [2]), 0.5, np.uint8(3))
     (working,) = qconv.explain(m.build(y).SerializeToString(), np.float32([0, 1.25]), f"{y}[1]").workings
     assert working.operations == ("1.25 / 0.5 = 2.5", "half-even(2.5) = 2.0", "2.0 + 3.0 = 5.0")
+
+
+def test_a_sum_that_lies_just_off_a_tie():
+    """In float32 the sum is the tie itself, which then goes to the even neighbour."""
+    m, scales, zero_points = Model(), np.float32([0.025346905, 0.03580992, 0.036585972]), np.int8([-106, -120, -105])
+    a, b = (m.input(name, np.int8, [1]) for name in "ab")
+    grids = list(zip(scales, zero_points, strict=True))
+    model = m.build(y := m.node("ms.QLinearAdd", a, *grids[0], b, *grids[1], *grids[2]))
+    feeds = {a: np.int8([-114]), b: np.int8([-122])}
+    (working,) = qconv.explain(model.SerializeToString(), feeds, f"{y}[0]").workings
+    real = float(scales[0]) * -8 + float(scales[1]) * -2
+    assert working.steps["real result"] == pytest.approx(real, rel=1e-11)
+    assert working.steps["exact output"] == pytest.approx(real / float(scales[2]) - 105, rel=1e-11)
+    assert round(working.steps["exact output"], 5) == -112.50001
+    assert {term.tensor: term.real for term in working.terms} == {
+        "#0": float(scales[0]) * -8,
+        "#1": float(scales[1]) * -2,
+    }
+    assert (working.steps["before rounding"], working.operations[-1]) == (-112.5, "half-even(-112.5) = -112.0")
+
+
+def one_operator(kind, x, shape=None, scale=1.0, zero_point=0, **options):
+    model = ModelBuilder()
+    model.op(kind, [model.input(x.shape, np.int8, 0.1, 3)], shape or x.shape, None, scale, zero_point, "y", **options)
+    return model.build()
+
+
+def test_an_average_shows_its_sum_rounding_and_clamp():
+    x, window = np.int8([-9, -8, -7, -2]).reshape(1, 2, 2, 1), {"filter_width": 2, "filter_height": 2}
+    content = one_operator("AVERAGE_POOL_2D", x, (1, 1, 1, 1), 0.1, 3, activation="relu", **window)
+    (working,) = qconv.explain(content, x, "y[0,0,0,0]").workings
+    assert working.operations == (
+        "sum(-9, -8, -7, -2) = -26",
+        "-26.0 / 4.0 = -6.5",
+        "half-away(-6.5) = -7.0",
+        "clamp(-7, 3, 127) = 3",
+    )
+    assert [working.steps[name] for name in ("count", "sum", "exact output", "lowest")] == [4, -26, -6.5, 3]
+
+
+def test_a_change_of_scale_shows_the_rescale_behind_its_table():
+    x = np.int8([[8]])
+    (working,) = qconv.explain(one_operator("QUANTIZE", x, None, 4 * np.float32(0.1), -1), x, "y[0,0]").workings
+    assert working.operations == (
+        "8 - 3 = 5",
+        f"5 * {2**30} = {5 * 2**30}",
+        f"half-up({5 * 2**30} / 2^31) = 3",
+        "half-away(3 / 2^1) = 2",
+        "2 + -1 = 1",
+    )
+    assert working.steps["exact output"] == 0.25
+
+
+@pytest.mark.parametrize("kind", ["LOGISTIC", "SOFTMAX"])
+def test_the_real_result_of_a_function(kind):
+    x, options = np.int8([[20, -7, 11]]), {"beta": 0.5} if kind == "SOFTMAX" else {}
+    (working,) = qconv.explain(one_operator(kind, x, None, 1 / 256, -128, **options), x, "y[0,2]").workings
+    reals = (x[0] - 3) * 0.1
+    real = 1 / (1 + np.exp(-reals[2])) if kind == "LOGISTIC" else np.exp(reals[2] / 2) / np.exp(reals / 2).sum()
+    assert working.steps["exact output"] == pytest.approx(256 * real - 128, abs=1e-3)
+
+
+def test_the_page_shows_what_the_command_prints(monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[2])
+    page = Path("docs/explain.md").read_text("utf-8")
+    command, shown = re.search(r"```console\n\$ qconv (.*?)\n(.*?)```", page, re.DOTALL).groups()
+    assert CliRunner().invoke(app, shlex.split(command)).output == shown

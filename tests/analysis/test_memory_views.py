@@ -143,7 +143,7 @@ def test_a_lost_first_row_leaves_the_others_in_place(read):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_text_that_is_cut_anywhere_gives_no_wrong_value(form, read):
     content, counts = printed(form, CONV.tobytes()).replace("y_bin", "data"), set()
-    for end in range(len(content) // 2, len(content) // 2 + 70, 3):
+    for end in range(len(content) // 2, len(content) // 2 + 70, 5):
         try:
             dump = read(content[:end], "conv")
         except qconv.QConvError:

@@ -4,9 +4,11 @@ import re
 from dataclasses import dataclass
 
 from qconv.analysis.layers import SharedRuns, layers_of
+from qconv.analysis.real_result import real_result
+from qconv.analysis.rescale_tables import without_table
 from qconv.analysis.steps import at_step, chosen_step, sample_or_sequence
 from qconv.analysis.subject import AnyModel, Match, as_model, labels_of, profiles_of, under
-from qconv.analysis.working import Working, working
+from qconv.analysis.working import Working, is_rescaled_sum, with_real_result, working
 from qconv.api.model import session_of
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.graph.lowered import Graph
@@ -43,7 +45,10 @@ def explain(model: AnyModel, x: AnyInput, at: str, *, match: Match = None, step:
     for label, session, graph in zip(labels_of(profiles), sessions, graphs, strict=True):
         if (layer := layers_of(graph, set(graph.traced)).get(name)) is None:
             raise InvalidValueError(f"at: expected a tensor that a layer computes under {label}, got {name!r}")
-        workings.append(working(label, layer, runs.trace(graph, at_step(session, feeds, step).state), index))
+        known = runs.trace(graph, at_step(session, feeds, step).state)
+        found = working(label, without_table(layer, session.profile, session.source.family), known, index)
+        real = None if is_rescaled_sum(layer) else real_result(session.source, layer, known, session.limits)
+        workings.append(with_real_result(found, real, layer, index) if real else found)
     return Explanation(name, graphs[0].traced.index(name), index, layer.operator, tuple(workings), step)  # type: ignore[union-attr]
 
 

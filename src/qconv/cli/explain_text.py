@@ -1,14 +1,16 @@
 """Lays out the workings of one value side by side."""
 
+from qconv.analysis.derivation import position_text
 from qconv.analysis.explain import Explanation
 from qconv.analysis.working import STEP_ORDER, Term
 from qconv.cli.common import at_step, counted, print_table, say
 
+_LONGEST_NAME = 32
 _BRIEF = ("16-bit clipping", "int32 wrap", "sum", "exact", "first rounding", "rounded", "zero point", "output")
 
 
 def heading(result: Explanation) -> str:
-    return f"#{result.position}[{','.join(map(str, result.index))}]{at_step(result.step)}"
+    return f"#{result.position}{position_text(result.index)}{at_step(result.step)}"
 
 
 def number(value: object) -> str:
@@ -30,7 +32,14 @@ def print_steps(result: Explanation, brief: bool = False) -> None:
 
 
 def term_rows(terms: tuple[Term, ...]) -> list[tuple[str, ...]]:
-    places = ("padding" if term.position is None else f"[{','.join(map(str, term.position))}]" for term in terms)
+    """Tensors are named only if there are several."""
+    several = len({term.tensor for term in terms}) > 1
+    places = (
+        "padding"
+        if term.position is None
+        else (term.tensor or "")[-_LONGEST_NAME:] * several + position_text(term.position)
+        for term in terms
+    )
     return [(place, *map(number, (t.value, t.weight, t.product))) for place, t in zip(places, terms, strict=True)]
 
 
@@ -39,26 +48,40 @@ def print_explanation(result: Explanation, most_terms: int | None) -> None:
     outcome = ", ".join(f"{value} under {profile}" for profile, value in values.items())
     say(f"{heading(result)} of {result.operator} is {outcome}.", "bold")
     say(f"  tensor {result.tensor}")
-    first = result.workings[0]
-    if others := [each.profile for each in result.workings if each.terms != first.terms]:
-        say(f"  Earlier layers already differ: {', '.join(others)} start{'s' * (len(others) == 1)} from other inputs.")
-    if rows := term_rows(first.terms):
-        say()
-        columns = ["input", ">value", ">weight", ">product"][: 2 if first.terms[0].weight is None else 4]
-        rows = [row[: len(columns)] for row in rows]
-        for other in result.workings:
-            if other.profile in others and len(other.terms) == len(rows):
-                columns.append(f">value in {other.profile}")
-                rows = [(*row, number(term.value)) for row, term in zip(rows, other.terms, strict=True)]
-        print_table(columns, rows[:most_terms])
-        if most_terms is not None and len(rows) > most_terms:
-            say(f"and {counted(len(rows) - most_terms, 'more term')}: --all lists them")
+    _print_terms(result, most_terms)
     say()
     print_steps(result)
     for each in (each for each in result.workings if each.operations):
         say()
-        print_table([each.profile], [(line,) for line in each.operations[:most_terms]])
-        if most_terms is not None and len(each.operations) > most_terms:
-            say(f"and {counted(len(each.operations) - most_terms, 'more operation')}: --all lists them")
+        print_table([each.profile], [(line,) for line in _shortened(each.operations, most_terms)])
     say()
     print_table(("", ""), [(each.profile, each.rule) for each in result.workings])
+
+
+def _shortened(lines: tuple[str, ...], most: int | None) -> tuple[str, ...]:
+    """The end has the rounding and the clamp, so it is the middle that goes."""
+    if most is None or len(lines) <= 2 * most:
+        return lines
+    return *lines[:most], f"and {counted(len(lines) - 2 * most, 'more operation')}: --all lists them", *lines[-most:]
+
+
+def _print_terms(result: Explanation, most: int | None) -> None:
+    terms = result.workings[0].terms
+    others = {}
+    for each in result.workings[1:]:
+        theirs = {(term.tensor, term.position): term.value for term in each.terms}
+        column = [number(theirs.get((term.tensor, term.position))) for term in terms]
+        if any(value not in ("", number(term.value)) for value, term in zip(column, terms, strict=True)):
+            others[each.profile] = column
+    if others:
+        say(f"  Earlier layers already differ: {', '.join(others)} start{'s' * (len(others) == 1)} from other inputs.")
+    if not terms:
+        return
+    columns = dict(zip(("input", ">value", ">weight", ">product"), zip(*term_rows(terms), strict=True), strict=True))
+    columns[">real"] = tuple(number(term.real) for term in terms)
+    columns |= {f">value in {profile}": tuple(column) for profile, column in others.items()}
+    columns = {name: column for name, column in columns.items() if any(column)}
+    say()
+    print_table(list(columns), list(zip(*columns.values(), strict=True))[:most])
+    if most is not None and len(terms) > most:
+        say(f"and {counted(len(terms) - most, 'more term')}: --all lists them")
