@@ -1,17 +1,29 @@
 """What a model is made of, how it will run, and where its arithmetic can go wrong."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from qconv.analysis.inspection_hazards import channels_beyond, clipping_pairs, overflowing_channels, wrapping_channels
+from qconv.analysis.accuracy.activations import activations_of
+from qconv.analysis.accuracy.findings import of_scales
+from qconv.analysis.accuracy.result import Reason
+from qconv.analysis.accuracy.scales import misfits
+from qconv.analysis.inspection_hazards import (
+    channels_beyond,
+    clipping_pairs,
+    overflowing_channels,
+    refused_channels,
+    wrapping_channels,
+)
 from qconv.analysis.stand_in import sample_or_noise
 from qconv.api.feeds import Inputs
 from qconv.api.model import Model, TensorInfo, session_of
-from qconv.arithmetic.profile import Fidelity
+from qconv.arithmetic.profile import Fidelity, Profile
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.types import DType
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.conv import Conv
 from qconv.graph.ops.scan import Scan
+from qconv.graph.source import SourceGraph
 from qconv.graph.tensor import Shape
 
 
@@ -44,6 +56,17 @@ class LayerReport:
 
 
 @dataclass(frozen=True)
+class BadRange:
+    """A range that is wrong for any input, as the scales alone reveal."""
+
+    index: int
+    tensor: str
+    reason: Reason
+    detail: str
+    advice: str
+
+
+@dataclass(frozen=True)
 class Inspection:
     format: str
     profile: str
@@ -58,6 +81,7 @@ class Inspection:
     layers: tuple[LayerReport, ...]
     state_bytes: int
     metadata: dict[str, str]
+    bad_ranges: tuple[BadRange, ...]
 
 
 def inspect_model(model: Model, x: Inputs | None = None) -> Inspection:
@@ -84,7 +108,7 @@ def inspect_model(model: Model, x: Inputs | None = None) -> Inspection:
                 kernel="loop" if step and step.native and isinstance(op, Scan) else step.kernel if step else "none",
                 native=step.native if step else session.engine == "native",
                 fidelity=node.fidelity,
-                hazards=_hazards(graph, node),
+                hazards=_hazards(graph, node, model.profile),
                 warnings=node.warnings,
             )
         )
@@ -102,7 +126,15 @@ def inspect_model(model: Model, x: Inputs | None = None) -> Inspection:
         layers=tuple(layers),
         state_bytes=sum(part.initial.nbytes for part in graph.state),
         metadata=model.metadata,
+        bad_ranges=tuple(_bad_ranges(session.source, graph)),
     )
+
+
+def _bad_ranges(source: SourceGraph, graph: Graph) -> Iterator[BadRange]:
+    activations = activations_of(source, graph)
+    for misfit in misfits(activations, graph):
+        x = activations[misfit.tensor]
+        yield BadRange(x.position, x.name, *of_scales(x, misfit))
 
 
 def macs_of(graph: Graph, node: Node) -> int:
@@ -111,7 +143,7 @@ def macs_of(graph: Graph, node: Node) -> int:
     return op.macs(graph.tensors[node.inputs[0]].shape) if isinstance(op, Conv) else 0
 
 
-def _hazards(graph: Graph, node: Node) -> tuple[Hazard, ...]:
+def _hazards(graph: Graph, node: Node, profile: Profile) -> tuple[Hazard, ...]:
     op = node.op
     if not isinstance(op, Conv) or op.order:
         return ()
@@ -120,6 +152,7 @@ def _hazards(graph: Graph, node: Node) -> tuple[Hazard, ...]:
         Hazard("narrow-sum", channels_beyond(op, dtype, op.accumulator.bits) if op.accumulator else 0, channels),
         Hazard("int32-wrap", wrapping_channels(op, dtype, any_zero_point=len(node.inputs) > 1), channels),
         Hazard("float-overflow", overflowing_channels(op, dtype), channels),
+        Hazard("multiplier-too-large", refused_channels(op, dtype, profile), channels),
         Hazard("avx2-clip", clipping_pairs(op, dtype), channels * (op.weights[0].size // 2)),
     )
     return tuple(hazard for hazard in found if hazard.count)

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.arithmetic.types import INT32_MIN, Array, DType, type_range
+from qconv.arithmetic.profile import Profile
+from qconv.arithmetic.types import BYTE_TYPES, INT32_MIN, Array, DType, type_range
 from qconv.frontend.conv import clipped_pairs
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.profiles import PROFILES
 
 _CLIPPING = PROFILES["onnxruntime-avx2"]
+_XNNPACK_MULTIPLIERS_BELOW = 256
 
 
 def centered_weights(op: Conv) -> Array:
@@ -49,6 +51,14 @@ def overflowing_channels(op: Conv, input_dtype: DType) -> int:
         return 0
     lowest, _ = sum_bounds(op, input_dtype)
     return int(np.count_nonzero(np.maximum(lowest, INT32_MIN) * rescale.real_multipliers <= INT32_MIN + 2**8))
+
+
+def refused_channels(op: Conv, input_dtype: DType, profile: Profile) -> int:
+    """How many channels have a multiplier for which XNNPACK will not load the model. It leaves int16 to LiteRT."""
+    if not (rescale := op.requantizer) or profile.tflite.floats != "xnnpack" or input_dtype not in BYTE_TYPES:
+        return 0
+    too_large = np.broadcast_to(rescale.real_multipliers, op.output_channels) >= _XNNPACK_MULTIPLIERS_BELOW
+    return int(np.count_nonzero(too_large)) if profile.family == "tflite" else 0
 
 
 def clipping_pairs(op: Conv, input_dtype: DType) -> int:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _HAZARDS = {
     "float-overflow": ("rescaled sums can fall below -2^31, where XNNPACK's result depends on the CPU", "channels"),
     "int32-wrap": ("Sums that can wrap int32 on some input", "channels"),
+    "multiplier-too-large": ("XNNPACK will not load a model with a multiplier of 256 or more", "channels"),
     "narrow-sum": ("Sums that can pass the profile's sum_bits on some input", "channels"),
     "avx2-clip": ("Pairs of products that can clip at 16 bits in ONNX Runtime on AVX2", "weight pairs"),
 }
@@ -55,6 +56,11 @@ def inspect(
         say()
         print_table([">#", "Tensor"], {layer.index: layer.tensor for layer in report.layers}.items())
     _print_hazards(report)
+    for each in report.bad_ranges:
+        say()
+        say(f"Warning: bad range at #{each.index}, {each.tensor}", "yellow")
+        say(f"  {each.detail}")
+        say(f"  {each.advice}")
     for warning in dict.fromkeys(warning for layer in report.layers for warning in layer.warnings):
         say()
         say(f"Warning: {warning}", "yellow")

@@ -10,13 +10,13 @@ from qconv.analysis.accuracy import findings
 from qconv.analysis.accuracy.activations import Activation, averages_of
 from qconv.analysis.accuracy.findings import Words
 from qconv.analysis.accuracy.gauge import harm_of
-from qconv.analysis.accuracy.operators import plain
+from qconv.analysis.accuracy.operators import RECURRENT, plain
 from qconv.analysis.accuracy.ranking import GROSS, by_harm, counts, ranked
-from qconv.analysis.accuracy.remedies import Remedy, best_remedy, remedies_for, width
+from qconv.analysis.accuracy.remedies import Remedy, best_remedy, remedies_for, remedies_for_weights, width
 from qconv.analysis.accuracy.result import Finding, Histogram, Range, TensorAccuracy
 from qconv.analysis.accuracy.scales import Misfit
 from qconv.analysis.accuracy.study import BINS, Answer, Inquiry, Study, Survey
-from qconv.analysis.accuracy.tally import Extremes, relative, squares
+from qconv.analysis.accuracy.tally import relative, squares
 from qconv.analysis.accuracy.weights import Weights, clipped_share
 from qconv.analysis.spread import Workers
 from qconv.io.samples import Sample
@@ -37,7 +37,7 @@ class Diagnosis:
         advance: Callable[[float], None],
     ) -> None:
         """`advance` gets the share of the work that is done."""
-        self._study, self._misfits = study, {each.tensor: each for each in misfits}
+        self._study, self._misfits = study, {x.tensor: x for x in reversed(misfits) if not x.is_clipped}
         total: Survey | None = None
         for done, (_, survey) in enumerate(workers.map(Study.survey, samples), 1):
             total = survey if total is None else _added(total, survey)
@@ -70,9 +70,11 @@ class Diagnosis:
     def unexplained(self) -> list[str]:
         """The tensors that differ from the float layer's result by more than rounding explains."""
         study, found = self._study, []
+        unknown = {each.position for name, each in study.weights.items() if name not in study.paired_weights}
         for name, x in study.activations.items():
-            tally = self._tallies[name]
-            if (errors := tally.errors) and not x.is_dynamic and all(each in study.pairs for each in x.behind):
+            tally, is_followed = self._tallies[name], all(each in study.pairs for each in x.behind)
+            is_followed &= not (x.is_dynamic or x.position in unknown or x.through & RECURRENT)
+            if is_followed and (errors := tally.errors):
                 in_steps = math.sqrt(errors.unexplained / tally.count) / x.grid.step
                 if in_steps > _UNEXPLAINED_STEPS and relative(errors.unexplained, errors.signal) > _UNEXPLAINED_SHARE:
                     found.append(name)
@@ -84,14 +86,18 @@ class Diagnosis:
         for name, x in self._study.activations.items():
             before[name] = max((max(before[each], severities[each]) for each in x.behind), default=0)
             is_judged = name in self._harms or x.scale_from or x.is_dynamic
-            severities[name] = 0 if is_judged else max(self._collapse(x), self._clipping(x), name in self._misfits)
+            severities[name] = 0 if is_judged else max(self._collapse(x), self._clipping(x), self._crowding(x))
         return sorted(filter(severities.get, severities), key=lambda name: before[name] - severities[name])
 
     def _collapse(self, x: Activation) -> float:
         """The share of eight bits that is lost, if it is large. A softmax has its range by definition."""
         levels = self._tallies[x.name].channels.span / x.grid.step + 1
         is_collapsed = levels <= min(_COLLAPSED_LEVELS, x.grid.levels / 8) and plain(x.operator) != "softmax"
-        return 1 - math.log2(levels) / 8 if is_collapsed else 0
+        return _lost_share(levels) if is_collapsed else 0
+
+    def _crowding(self, x: Activation) -> float:
+        """The same for a part of the values, which only the scales tell of."""
+        return _lost_share(misfit.levels) if (misfit := self._misfits.get(x.name)) else 0
 
     def _clipping(self, x: Activation) -> float:
         share = self._tallies[x.name].clipped / self._tallies[x.name].count
@@ -107,7 +113,9 @@ class Diagnosis:
 
     def _inquiry(self, name: str, in_full: bool) -> Inquiry:
         if not (x := self._study.activations.get(name)):
-            return Inquiry(None, [Remedy("by-channel", Extremes.along(self._study.paired_weights[name].fit.exact, 0))])
+            return Inquiry(
+                None, list(remedies_for_weights(self._study.weights[name], self._study.paired_weights[name].fit))
+            )
         averages = [self._tallies[y.name] for y in averages_of(x, self._study.activations)]
         remedies = list(remedies_for(x, self._tallies[name], averages)) if name in self._harms else []
         remedies = [each for each in remedies if in_full or each.kind in ("widen", "narrow", "by-part")]
@@ -130,7 +138,7 @@ class Diagnosis:
     def _words(self, x: Activation, remedy: Remedy | None) -> Words:
         if x.name in self._harms:
             return findings.of_activation(x, remedy, self._study.activations, self._tallies)
-        if misfit := self._misfits.get(x.name):
+        if (misfit := self._misfits.get(x.name)) and not self._collapse(x):
             return findings.of_scales(x, misfit)
         return findings.of_codes(x, self._clipping(x) > self._collapse(x), self._study.activations, self._tallies)
 
@@ -191,6 +199,10 @@ class Diagnosis:
 def _added(a: Survey, b: Survey) -> Survey:
     tallies = {name: tally + b.tallies[name] for name, tally in a.tallies.items()}
     return Survey(tallies, {name: x + b.squares[name] for name, x in a.squares.items()}, a.signal + b.signal)
+
+
+def _lost_share(levels: float) -> float:
+    return 1 - math.log2(levels) / 8
 
 
 def _span(ends: Range, values: Range) -> Range:

@@ -14,6 +14,7 @@ from qconv.analysis.accuracy.weights import Fit, Weights, clipped_share
 
 _SEPARATE = "Make the parts separate outputs, leave the concatenation in float, or bring its parts to one size first."
 _RECALIBRATE = "Calibrate again on typical inputs, preprocessed as in use, or by percentile to ignore outliers."
+_MORE_INPUTS = "Calibrate on more varied inputs, preprocessed as in use."
 _MORE_BITS = "If that is too much, give it more bits, leave its layer in float, or train with quantization."
 
 
@@ -71,12 +72,12 @@ def of_codes(
         return _too_wide(x, activations, tallies)
     tally = tallies[x.name]
     detail = f"{tally.clipped / tally.count:.2%} of its values are clipped to its range, {range_words(x.grid.range)}."
-    return Words("range-too-narrow", detail, "Calibrate on more varied inputs, preprocessed as in use.")
+    return Words("range-too-narrow", detail, _MORE_INPUTS)
 
 
 def of_scales(x: Activation, misfit: Misfit) -> Words:
     if misfit.is_clipped:
-        return Words("range-too-narrow", misfit_words(misfit, x), f"Set its range to {range_words(misfit.reach)}.")
+        return Words("range-too-narrow", misfit_words(misfit, x), _MORE_INPUTS)
     if misfit.concatenation:
         return Words("shared-scale", misfit_words(misfit, x), _SEPARATE)
     return Words("range-too-wide", misfit_words(misfit, x), _RECALIBRATE)

@@ -1,13 +1,14 @@
 """`accuracy`: one pass over all inputs for the scores, and then a closer study of some."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from qconv.analysis.accuracy.activations import activations_of
+from qconv.analysis.accuracy.activations import Activation, activations_of
 from qconv.analysis.accuracy.choice import Choice, affordable
 from qconv.analysis.accuracy.diagnosis import Diagnosis
+from qconv.analysis.accuracy.grid import Grid
 from qconv.analysis.accuracy.result import Accuracy
 from qconv.analysis.accuracy.scales import misfits
 from qconv.analysis.accuracy.scores import Contest, Scoreboard
@@ -17,12 +18,14 @@ from qconv.analysis.spread import Progress, Workers, workers_at
 from qconv.analysis.subject import AnyModel, as_model, under
 from qconv.api.match import AnyProfile, profile
 from qconv.api.model import Model, load, session_of
+from qconv.arithmetic.types import type_range
 from qconv.errors import InvalidTypeError, InvalidValueError
+from qconv.io.clipping import clipping_warnings
 from qconv.io.inputs import AnyInput
 from qconv.io.labels import Labels, read_truth
 from qconv.io.samples import DataSet, Sample, Skipped
 
-_MOST_NAMES = 3
+_MOST_NAMES, _A_PATTERN = 3, 3
 
 
 def accuracy(
@@ -56,7 +59,7 @@ def accuracy(
     session, (first, _) = session_of(model), next(Workers(Contest(model, {})).over(data, Contest.outcome, [], None))
     feeds = session.fit(first.arrays).sample(0)
     activations = activations_of(session.source, graph := session.graph(feeds))
-    grids = {x.traced: x.grid for x in activations.values() if not x.is_dynamic}
+    grids = _grids_of_edges(model, activations)
     twin = Twin.of(model, floats, grids, first.arrays) if floats else None
 
     def advance(share: float) -> None:
@@ -75,7 +78,7 @@ def accuracy(
     if truth and not board.labelled:
         raise InvalidValueError(f"labels: expected one for each input, such as {first.name!r}, found none that is")
     samples = choice.samples()
-    plan = Study.of(model, twin, max(samples, key=_variety))
+    plan = Study.of(model, twin, typical := max(samples, key=_variety))
     with workers_at(scheduler, plan) as students:
         bad_scales = list(misfits(activations, graph))
         diagnosis = Diagnosis(plan, bad_scales, students, samples, lambda done: advance(scoring + (1 - scoring) * done))
@@ -99,7 +102,12 @@ def accuracy(
         tensors=tensors,
         unpaired=tuple(row.tensor for row in tensors if twin and row.float_tensor is None),
         skipped=tuple(skipped),
-        remarks=(*_remarks(plan, diagnosis), *session.unseen_layers, *session.variant(feeds).remarks),
+        remarks=(
+            *clipping_warnings(model, typical.arrays),
+            *_remarks(plan, diagnosis),
+            *session.unseen_layers,
+            *session.variant(feeds).remarks,
+        ),
     )
 
 
@@ -107,6 +115,15 @@ def _float_model(given: AnyModel) -> Model:
     if not isinstance(given, Model | str | os.PathLike | bytes | bytearray | memoryview):
         raise InvalidTypeError(f"float_model: expected a Model, a path or bytes, got {type(given).__name__}")
     return as_model(given)
+
+
+def _grids_of_edges(model: Model, activations: Mapping[str, Activation]) -> dict[str, Grid]:
+    """An ONNX file states no scale beside an input or output, and an int32 output counts as no activation."""
+    grids = {x.traced: x.grid for x in activations.values() if not x.is_dynamic}
+    for info in (*model.inputs, *model.outputs):
+        if info.scale and info.dtype.kind in "iu":
+            grids[info.name] = Grid.of(info.scale, info.zero_point or 0, *type_range(info.dtype))
+    return {info.name: grids[info.name] for info in (*model.inputs, *model.outputs) if info.name in grids}
 
 
 def _share_of_scoring(inputs: int, with_harm: bool) -> float:
@@ -126,6 +143,13 @@ def _remarks(study: Study, diagnosis: Diagnosis) -> Iterator[str]:
         linked = {link.name for link in twin.outputs}
         if alone := [info.name for info in study.model.outputs if info.name not in linked]:
             yield f"The float model has no output like {_some(alone)}."
+    for reason, size in (("range-too-narrow", "smaller"), ("range-too-wide", "larger")):
+        alike = [each for each in diagnosis.findings if each.reason == reason and each.tensor in study.activations]
+        if len(alike) >= max(_A_PATTERN, len(study.activations) / 20):
+            yield (
+                f"{len(alike)} ranges are {reason.removeprefix('range-').replace('-', ' ')}, so calibration saw {size} "
+                "values than these inputs give. Check that both were preprocessed alike."
+            )
     if study.other_weights:
         yield (
             f"The float model has other weights than {_some(study.other_weights)}. If it was trained further or "

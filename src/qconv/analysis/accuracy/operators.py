@@ -43,6 +43,8 @@ SCALE_CHANNELS = _kinds("batchnormalization mul div add sub")
 """With constant operands, a converter folds them into the layer before."""
 CHOOSE = _kinds("argmax argmin nonmaxsuppression nonzero tflitedetectionpostprocess topk")
 """A small error in their input changes their output wholly or not at all."""
+RECURRENT = _kinds("gru lstm rnn svdf unidirectionalsequencelstm dynamicquantizelstm")
+"""They round many values that the file has no tensor for."""
 BOUNDS = {
     "sigmoid": (0.0, 1.0),
     "hardsigmoid": (0.0, 1.0),

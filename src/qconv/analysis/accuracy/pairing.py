@@ -96,7 +96,8 @@ class _Search:
             if tensors[name].size == values.size and self._ancestors[name] & needed == needed
         ]
         by_name = x.name in candidates and bool(self._behind[landmarks])
-        candidates = [x.name] if by_name else sorted(candidates, key=lambda name: name != x.name)[:_MOST_CANDIDATES]
+        candidates.sort(key=lambda name: (name != x.name, name in self._taken))
+        candidates = candidates[: 1 if by_name else _MOST_CANDIDATES]
         trials = {name: _tried(x, values, self._value(name, local)) for name in candidates}
         if chosen := x.name if by_name else self._chosen(x, trials):
             self.pairs[x.name] = Pair(chosen, trials[chosen].order, chosen == x.name)

@@ -8,12 +8,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from qconv.analysis.accuracy.activations import Activation
+from qconv.analysis.accuracy.operators import plain
 from qconv.analysis.accuracy.result import Range
-from qconv.analysis.accuracy.tally import Extremes, Tally
+from qconv.analysis.accuracy.tally import Extremes, Tally, squares
+from qconv.analysis.accuracy.weights import Fit, Weights
 from qconv.arithmetic.types import Array
 
 # How many times too large a range must be before a remedy is worth a run.
-_WIDE, _UNEVEN = 2.5, 4
+_WIDE, _UNEVEN, _BEYOND_CHANCE = 2.5, 4, 32
+_VALUES_OF_A_CHANNEL = 16
+_FIXED_RANGES = ("SOFTMAX", "LOGISTIC", "TANH", "LOG_SOFTMAX", "L2_NORMALIZATION")
+"""TFLite's specification sets them."""
 
 
 class Remedy(NamedTuple):
@@ -24,18 +29,28 @@ class Remedy(NamedTuple):
 def remedies_for(x: Activation, tally: Tally, averages: Sequence[Tally]) -> Iterator[Remedy]:
     """The simplest first."""
     whole, span = Extremes(*map(np.array, tally.channels.overall)), tally.channels.span
-    if not x.is_dynamic and tally.clipped:
+    (low, high), is_free = x.grid.range, not x.is_dynamic and x.operator not in _FIXED_RANGES
+    if is_free and max(low - whole.low, whole.high - high) >= _WIDE * x.grid.step:
         yield Remedy("widen", whole)
-    elif not x.is_dynamic and width(x.grid.range) >= _WIDE * span:
+    elif is_free and high - low >= _WIDE * span:
         yield Remedy("narrow", whole)
     if averages and span >= _WIDE * (pooled := reduce(Extremes.merged, (each.channels for each in averages))).span:
         yield Remedy("free-averages", pooled)
     if tally.parts and span >= _UNEVEN * tally.parts.spans.min():
         yield Remedy("by-part", tally.parts)
-    if unevenness(tally.channels.spans) >= _UNEVEN:
+    if plain(x.operator) == "softmax":  # most of its values are always small
+        return
+    is_well_seen = tally.count >= _VALUES_OF_A_CHANNEL * tally.channels.low.size
+    if unevenness(tally.channels.spans) >= (_UNEVEN if is_well_seen else _BEYOND_CHANCE):
         yield Remedy("by-channel", tally.channels)
     if span >= _UNEVEN * tally.bulk.span > 0:
         yield Remedy("cut-outliers", tally.bulk)
+
+
+def remedies_for_weights(weights: Weights, fit: Fit) -> Iterator[Remedy]:
+    """Not if it only rounds them otherwise, which may halve the harm on a few inputs by chance."""
+    if squares(fit.rounded - fit.exact) >= _WIDE * squares(rows_by_channel(fit.exact, weights.levels) - fit.exact):
+        yield Remedy("by-channel", Extremes.along(fit.exact, 0))
 
 
 def best_remedy(harm: float, harms_after: Sequence[float]) -> int | None:

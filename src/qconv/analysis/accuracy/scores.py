@@ -63,6 +63,7 @@ class Contest:
         return Outcome(scores[0].size if scores else None, top, gaps)
 
 
+@np.errstate(invalid="ignore")
 def _gap(y: Array, z: Array, steps: int | None, channels_last: bool) -> _Gap:
     difference = np.subtract(y, z, dtype=np.float64)
     if z.dtype.kind != "f":

@@ -9,6 +9,7 @@ import numpy as np
 from qconv.analysis.accuracy.activations import INPUT, activations_of
 from qconv.analysis.accuracy.grid import Grid
 from qconv.analysis.accuracy.layouts import Order, arranged, transpositions
+from qconv.analysis.accuracy.tally import squares
 from qconv.api.model import Model, TensorInfo, session_of
 from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError
@@ -134,8 +135,8 @@ def _output_links(ours: Mapping[str, Array], theirs: Mapping[str, Array], length
         for other_place, (other, z) in enumerate(theirs.items()):
             orders = transpositions(y.shape, z.shape) or [()] * (lengths_vary and y.ndim == z.ndim)
             for rank, order in enumerate(orders):
-                a, b = (np.nan_to_num(each.astype(np.float64)) for each in aligned(y, z, order))
-                distance = np.square(a - b).sum() / (np.square(a).sum() + np.square(b).sum() or 1)
+                a, b = (np.nan_to_num(each.astype(np.float64), posinf=0, neginf=0) for each in aligned(y, z, order))
+                distance = squares(a - b) / (squares(a) + squares(b) or 1)
                 is_unlike = distance > _ALIKE
                 doubt = is_unlike, name != other, 0 if is_unlike else distance, abs(place - other_place), rank
                 choices.append((doubt, Link(name, other, order)))

@@ -108,8 +108,9 @@ def _paired_in_group(ours: list[Node], theirs: list[Node]) -> Iterator[tuple[Nod
     directions = {node: _directions(node) for node in (*ours, *theirs)}
 
     def likeness(a: Node, b: Node) -> float:
+        """Coarse, so that the order decides among layers that share their weights."""
         live = directions[a].any(axis=1)
-        return round(float(np.abs((directions[a] * directions[b]).sum(axis=1)).sum() / max(live.sum(), 1)), 5)
+        return round(float(np.abs((directions[a] * directions[b]).sum(axis=1)).sum() / max(live.sum(), 1)), 2)
 
     choices = [(-likeness(a, b), abs(i - j), i, j) for (i, a), (j, b) in product(enumerate(ours), enumerate(theirs))]
     free, other_free = dict(enumerate(ours)), dict(enumerate(theirs))
