@@ -1,4 +1,4 @@
-"""Trains a small CNN on handwritten digits, quantizes it, and writes it as digits.onnx and digits.tflite.
+"""Trains a small CNN on handwritten digits, quantizes it, and writes the models and data of this folder.
 
 Usage: python examples/make_digits.py [FOLDER]. It needs scikit-learn for the data and ai-edge-litert for its schema.
 """
@@ -150,8 +150,8 @@ def as_onnx(layers):
     return model.SerializeToString()
 
 
-def as_tflite(layers):
-    """int8 throughout. The last layer is a fully connected one."""
+def as_tflite(layers, floats=None):
+    """int8 throughout, or else float32 with these parameters. The last layer is a fully connected one."""
     buffers, tensors, operators = [schema.BufferT()], [], []
 
     def tensor(name, shape, scales, zero_point=0, data=None):
@@ -160,16 +160,19 @@ def as_tflite(layers):
             scale=scales, zeroPoint=np.full(len(scales), zero_point, np.int64)
         )
         kind = schema.TensorType.INT32 if data is not None and data.dtype == np.int32 else schema.TensorType.INT8
+        if floats:
+            kind, quantization = schema.TensorType.FLOAT32, None
         buffers.append(schema.BufferT(data=None if data is None else np.frombuffer(data.tobytes(), np.uint8)))
         tensors.append(schema.TensorT(list(shape), kind, len(buffers) - 1, name, quantization))
         return len(tensors) - 1
 
     first = x = tensor("image", (1, 8, 8, 1), np.float32(1 / 255), -128)
-    for layer in layers:
+    for index, layer in enumerate(layers):
         last = layer is layers[-1]
-        weights = layer.weights.reshape(10, -1) if last else layer.weights
+        weights, bias = map(np.float32, floats[index]) if floats else (layer.weights, layer.bias)
+        weights = weights.reshape(10, -1) if last else weights
         w = tensor(f"{layer.name}_weights", weights.shape, layer.weight_scales, data=weights)
-        b = tensor(f"{layer.name}_bias", layer.bias.shape, layer.bias_scales, data=layer.bias)
+        b = tensor(f"{layer.name}_bias", bias.shape, layer.bias_scales, data=bias)
         y = tensor(layer.name, (1, 10) if last else (1, *layer.shape), layer.scale, layer.zero_point - 128)
         if last:
             kind, options = schema.BuiltinOptions.FullyConnectedOptions, schema.FullyConnectedOptionsT()
@@ -180,7 +183,7 @@ def as_tflite(layers):
         operators.append(schema.OperatorT(int(last), [x, w, b], [y], kind, options))
         x = y
     codes = [
-        schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code, version=version)
+        schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code, version=1 if floats else version)
         for code, version in ((schema.BuiltinOperator.CONV_2D, 3), (schema.BuiltinOperator.FULLY_CONNECTED, 4))
     ]
     model = schema.ModelT(3, codes, [schema.SubGraphT(tensors, [first], [x], operators, "digits")], buffers=buffers)
@@ -195,16 +198,17 @@ def main(folder):
     layers = quantize(parameters, pixels)
     (folder / "digits.onnx").write_bytes(as_onnx(layers))
     (folder / "digits.tflite").write_bytes(as_tflite(layers))
+    (folder / "digits_float.tflite").write_bytes(as_tflite(layers, parameters))
+    # A common slip: the data set's own pixels run from 0 to 16, and here they are calibrated on as they come.
+    (folder / "digits_miscalibrated.tflite").write_bytes(as_tflite(quantize(parameters, pixels * (16 / 255))))
     (folder / "labels.txt").write_text("\n".join(LABELS) + "\n")
     Image.fromarray(held_pixels[0, ..., 0]).save(folder / "digit.png")
     print(f"digit.png is a {LABELS[held_digits[0]]}")
     x = (held_pixels / 255).astype(np.float32)
-    scores = {
-        "float": forward(parameters, held_pixels)[-1][1],
-        "digits.tflite": qconv.load(folder / "digits.tflite").run(x)[0],
-        "digits.onnx": qconv.load(folder / "digits.onnx").run(x.transpose(0, 3, 1, 2))[0],
-    }
-    for name, y in scores.items():
+    np.savez_compressed(folder / "held_out.npz", image=x[..., 0])  # with no channel axis it suits both layouts
+    np.savetxt(folder / "held_out.txt", held_digits, "%d")
+    for name in ("digits_float.tflite", "digits.tflite", "digits.onnx", "digits_miscalibrated.tflite"):
+        (y,) = qconv.load(folder / name).run(x.transpose(0, 3, 1, 2) if name.endswith(".onnx") else x)
         right = np.count_nonzero(y.reshape(-1, 10).argmax(1) == held_digits)
         print(f"{name}: {right} of {len(x)} held-out digits right ({right / len(x):.1%})")
 

@@ -41,7 +41,7 @@ def test_the_real_runtimes_disagree_on_the_sample():
     assert (micro.outputs[0] != xnnpack.outputs[0]).any()
 
 
-@pytest.mark.parametrize("path", [TFLITE, ONNX])
+@pytest.mark.parametrize("path", sorted([*EXAMPLES.glob("*.tflite"), ONNX]))
 def test_the_stated_accuracy_is_the_measured_one(path):
     data, model = pytest.importorskip("sklearn.datasets").load_digits(), qconv.load(path)
     x = (np.rint(data.images[-360:] * (255 / 16)) / 255).astype(np.float32).reshape(-1, *model.inputs[0].shape[1:])
