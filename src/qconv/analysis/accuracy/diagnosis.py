@@ -81,13 +81,13 @@ class Diagnosis:
         return found
 
     def _suspected(self) -> list[str]:
-        """Of the tensors whose harm is not known, those with a bad range. One that follows a worse one comes later."""
+        """Of the tensors whose harm is not known, those with a bad range. Damage spreads, so early ones lead."""
         severities, before = dict[str, float](), dict[str, float]()
         for name, x in self._study.activations.items():
             before[name] = max((max(before[each], severities[each]) for each in x.behind), default=0)
             is_judged = name in self._harms or x.scale_from or x.is_dynamic
             severities[name] = 0 if is_judged else max(self._collapse(x), self._clipping(x), self._crowding(x))
-        return sorted(filter(severities.get, severities), key=lambda name: before[name] - severities[name])
+        return sorted(filter(severities.get, severities), key=lambda name: 2 * before[name] - severities[name])
 
     def _collapse(self, x: Activation) -> float:
         """The share of eight bits that is lost, if it is large. A softmax has its range by definition."""

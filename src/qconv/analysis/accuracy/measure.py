@@ -150,6 +150,8 @@ def _remarks(study: Study, diagnosis: Diagnosis) -> Iterator[str]:
                 f"{len(alike)} ranges are {reason.removeprefix('range-').replace('-', ' ')}, so calibration saw {size} "
                 "values than these inputs give. Check that both were preprocessed alike."
             )
+    if study.twin and 2 * len(study.pairs) < len(study.activations):
+        yield "Most tensors have no partner. Is the float model the one that this was quantized from?"
     if study.other_weights:
         yield (
             f"The float model has other weights than {_some(study.other_weights)}. If it was trained further or "

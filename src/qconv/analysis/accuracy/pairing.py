@@ -1,8 +1,8 @@
 """Finds the float model's tensor for each quantized one.
 
-The layers with weights are landmarks: partners lie behind the same ones. Among those, the name decides, or else the
-operator and the values. Values are compared on the quantized model's own inputs to the layer, so that a tensor which is
-ruined does not spoil the pairing of those after it.
+The layers with weights are landmarks: partners lie behind the same ones. Among those, the name or else the operator
+decides, unless the values clearly suit another. Values are compared on the quantized model's own inputs to the layer,
+so that a tensor which is ruined does not spoil the pairing of those after it.
 """
 
 from collections import defaultdict
@@ -24,6 +24,7 @@ from qconv.graph.ops.matmul import MatMul
 _MOST_CANDIDATES = 24
 _FITS = 0.25
 """The squared error, as a share of the tensor's energy, up to which values count as the same."""
+_SAME = 0.001
 
 
 class Pair(NamedTuple):
@@ -72,7 +73,8 @@ def _nearest(graph: Graph, landmarks: Mapping[str, str]) -> dict[str, frozenset[
 class _Search:
     def __init__(self, twin: Stepwise, given: Mapping[str, Array], landmarks: Iterable[str]) -> None:
         graph, marks = twin.graph, {name: name for name in landmarks}
-        self._twin, self._known, self._taken = twin, dict(given), set[str]()
+        self._twin, self._known, self._taken = twin, dict(given), dict[str, float]()
+        """`_taken` has the error with which each float tensor was paired."""
         self._kinds = {node.output: plain(node.kind) for node in graph.nodes}
         self._layers = {name for name, step in twin.steps.items() if any(x.output in marks for x in step.graph.nodes)}
         self._behind: dict[frozenset[str], list[str]] = defaultdict(list)
@@ -95,16 +97,27 @@ class _Search:
             for name in self._behind[landmarks] or self._floats
             if tensors[name].size == values.size and self._ancestors[name] & needed == needed
         ]
-        by_name = x.name in candidates and bool(self._behind[landmarks])
         candidates.sort(key=lambda name: (name != x.name, name in self._taken))
-        candidates = candidates[: 1 if by_name else _MOST_CANDIDATES]
-        trials = {name: _tried(x, values, self._value(name, local)) for name in candidates}
-        if chosen := x.name if by_name else self._chosen(x, trials):
-            self.pairs[x.name] = Pair(chosen, trials[chosen].order, chosen == x.name)
-            if chosen not in self._taken or not x.is_branch:
-                partner = tensors[chosen]
-                self._known[chosen] = arranged(values, trials[chosen].order, partner.shape).astype(partner.dtype)
-            self._taken.add(chosen)
+        trials = {}
+        for name in candidates[:_MOST_CANDIDATES]:
+            known = {each: y for each, y in self._known.items() if each != name} if self._finishes(x, name) else local
+            trials[name] = _tried(x, values, self._value(name, known))
+        if not (chosen := self._chosen(x, trials, bool(self._behind[landmarks]))):
+            return
+        if self._finishes(x, chosen) and self._taken[chosen] > max(_SAME, 2 * trials[chosen].error):
+            del self.pairs[x.behind[0]]  # the float layer has no tensor for it
+        self.pairs[x.name] = Pair(chosen, trials[chosen].order, chosen == x.name)
+        if chosen not in self._taken or not x.is_branch:
+            partner = tensors[chosen]
+            self._known[chosen] = arranged(values, trials[chosen].order, partner.shape).astype(partner.dtype)
+        self._taken[chosen] = trials[chosen].error
+
+    def _finishes(self, x: Activation, name: str) -> bool:
+        """Whether this may be the bias or the clamp of a float layer that the tensor before has been paired with."""
+        kinds = x.through - operators.CONVERTERS
+        is_foldable = bool(kinds) and kinds <= operators.CLAMPS | operators.SCALE_CHANNELS and not x.scale_from
+        before = self.pairs.get(x.behind[0]) if len(x.behind) == 1 else None
+        return is_foldable and before is not None and before.tensor == name and name in self._layers
 
     def _value(self, name: str, local: dict[str, Array]) -> Array:
         missing, pending = set[str](), [name]
@@ -116,12 +129,16 @@ class _Search:
             local[each] = self._twin.steps[each].run(local.__getitem__)
         return local[name]
 
-    def _chosen(self, x: Activation, trials: Mapping[str, _Trial]) -> str | None:
+    def _chosen(self, x: Activation, trials: Mapping[str, _Trial], has_landmarks: bool) -> str | None:
         if not trials:
             return None
         errors = {name: trial.error for name, trial in trials.items()}
         best = min(errors, key=lambda name: (errors[name], name in self._taken))
-        expected = self._expected(x, [name for name in trials if name not in self._taken], errors)
+        if x.name in trials and (has_landmarks or errors[x.name] < _FITS):
+            # Some converters give a layer's name to its sum before the ReLU.
+            expected: str | None = self._with_folded(x, x.name, errors)
+        else:
+            expected = self._expected(x, [name for name in trials if name not in self._taken], errors)
         if expected and not errors[best] < min(errors[expected] / 2, _FITS):
             return expected
         return self._with_folded(x, best, errors) if errors[best] < _FITS else None

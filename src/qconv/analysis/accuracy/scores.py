@@ -45,8 +45,9 @@ class Contest:
     twin: Twin | None = None
 
     def outcome(self, sample: Sample) -> Outcome:
-        if name := next((name for name, x in sample.arrays.items() if x.dtype.kind == "f" and np.isnan(x).any()), None):
-            raise InvalidValueError(f"input {name!r} holds NaN")
+        for name, x in sample.arrays.items():
+            if not np.isfinite(x).all():
+                raise InvalidValueError(f"input {name!r} holds NaN or infinity")
         results = zip(self.model.outputs, self.model.run(sample.arrays), strict=True)
         ours = {info.name: real(y, self.grids.get(info.name)) for info, y in results}
         sides, gaps = {name: [y] for name, y in ours.items()}, []
@@ -55,6 +56,8 @@ class Contest:
             theirs, channels_last = twin.run(sample.arrays), session_of(twin.model).edges.family == "tflite"
             for name, float_name, order in twin.outputs:
                 y, z = aligned(ours[name], theirs[float_name], order)
+                if np.isnan(z).any():
+                    raise InvalidValueError(f"the float model gives NaN in {float_name!r}")
                 sides[name] = [y, z]
                 gaps.append(_gap(y, z, steps, channels_last))
         last = ([y.reshape(steps, -1)[-1] if steps else y for y in side] for side in sides.values())

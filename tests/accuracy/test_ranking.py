@@ -1,0 +1,12 @@
+from qconv.analysis.accuracy.ranking import ranked
+
+ORDINARY = {"a": 0.10, "b": 0.09, "c": 0.08}
+
+
+def test_a_fault_comes_before_ordinary_rounding_unless_it_is_harmless():
+    harms = ORDINARY | {"fault": 0.01, "harmless": 1e-5, "exact": 0}
+    assert ranked(harms, {"fault": 0.0004, "harmless": 1e-7, "b": 0.04}) == ["fault", "a", "b", "c", "harmless"]
+
+
+def test_harm_that_stands_out_comes_first_although_nothing_removes_it():
+    assert ranked(ORDINARY | {"fault": 0.01, "large": 0.3}, {"fault": 0.0004})[:3] == ["large", "fault", "a"]
