@@ -46,6 +46,25 @@ CauseKind: TypeAlias = Literal[
     "different-input",
     "sum-width",
     "known-fault",
+    "addressing",
+    "flipped-kernel",
+    "window",
+    "bounds-check",
+    "padding-value",
+    "terms",
+    "weights",
+    "zero-point",
+    "operand-width",
+    "not-reset",
+    "bias",
+    "multiplier",
+    "shift",
+    "divisor",
+    "rounding",
+    "unwritten",
+    "reused-buffer",
+    "near-tie",
+    "partial",
     "unknown",
 ]
 
@@ -57,6 +76,8 @@ class Cause:
     kind: CauseKind
     detail: str
     values: int
+    established: bool = True
+    """Whether recomputing the layer with its causes gives every value. If not, this is only what was found."""
 
 
 _FORMULAS: dict[object, str] = {
@@ -257,11 +278,11 @@ def _describe(kind: CauseKind, requantizer: Requantizer) -> str:
     if kind == "multiplier-precision":
         return f"a {rule.describe_multiplier()} with a {rule.product} product"
     if rule.rounds_twice and not rule.shifts_first and not (requantizer.shifts < 0).any():
-        return _ties(Rescale(rounding=rule.first_rounding))
-    return _ties(rule)
+        return tie_words(Rescale(rounding=rule.first_rounding))
+    return tie_words(rule)
 
 
-def _ties(rule: Rescale) -> str:
+def tie_words(rule: Rescale) -> str:
     words = {
         "half-up": "ties up",
         "half-away": "ties away from zero",

@@ -1,9 +1,10 @@
-"""Finds the arithmetic that gives what a device gave: another profile's, another rounding, or a known mistake."""
+"""Finds what gives a device's values: another profile, the solver's faults, or a guess at the layers left out."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from qconv.analysis.causes import Cause, CauseKind, causes_between
 from qconv.analysis.gaps import differs
 from qconv.analysis.layers import Compute, Layer, Values, layers_of, work
 from qconv.analysis.mistakes import mistakes, other_rules, rearrangements
+from qconv.analysis.solver import Solution, Solver
+from qconv.analysis.solver.site import Site
 from qconv.arithmetic.types import Array
 from qconv.forking import cached_property
 from qconv.graph.lowered import Graph, Node
@@ -31,11 +34,19 @@ class Finding:
     causes: list[tuple[Cause, Array]]
     """Each with the values that it accounts for, in the output of `ours`."""
     ours: Layer
-    theirs: Layer | Array
-    """The other side's arithmetic, or only its result."""
+    theirs: Layer | Values
+    """The other side's arithmetic, or only its numbers, by their names in a working."""
     known: Values
     profiles: tuple[str, ...] = ()
     alternatives: tuple[str, ...] = ()
+
+
+class _Variant(NamedTuple):
+    """A layer as these profiles have it, and all that it computes."""
+
+    layer: Layer
+    profiles: list[str]
+    values: Values
 
 
 @dataclass(frozen=True)
@@ -61,47 +72,55 @@ def restorations(observed: Array) -> Iterator[tuple[CauseKind, str, Array]]:
 
 
 class Diagnoser:
-    def __init__(self, dump: Dump, rival_graphs: Callable[[], dict[str, Graph]]) -> None:
-        self._dump, self._rival_graphs = dump, rival_graphs
-        self._budget, self._is_first = SEARCH_BUDGET, True
+    def __init__(self, dump: Dump, rival_graphs: Callable[[], dict[str, Graph]], channels_last: bool) -> None:
+        self._dump, self._rival_graphs, self._channels_last = dump, rival_graphs, channels_last
+        self._budget, self._is_first, self._solver = SEARCH_BUDGET, True, Solver()
 
     @cached_property
     def _rivals(self) -> dict[str, dict[str, Layer]]:
         return {name: layers_of(graph, self._dump.tensors) for name, graph in self._rival_graphs().items()}
 
-    def diagnose(self, layer: Layer, known: Values) -> Finding:
-        """Why the dump does not hold what `layer` gives from `known`."""
-        finding = self._finding(layer, known)
+    def diagnose(self, layer: Layer, known: Values, reuse: str | None = None) -> Finding:
+        """Why the dump does not hold what `layer` gives from `known`. `reuse` says why it may have been overwritten."""
+        finding = self._finding(layer, known, is_brief=bool(reuse))
         (cause, where), warnings = finding.causes[0], warnings_of(layer)
-        if cause.kind != "unknown" or not warnings:
+        if cause.established or not (reuse or warnings):
             return finding
-        detail = f"{' '.join(warnings)} This may be the cause, and no other rule or known mistake is."
-        return replace(finding, causes=[(Cause("known-fault", detail, cause.values), where)])
+        if reuse:
+            cause = replace(cause, kind="reused-buffer", detail=reuse)
+        else:
+            found = f" It was found that {cause.detail}." * (cause.kind != "unknown")
+            detail = f"{' '.join(warnings)} This may be the cause, and no other rule or known mistake is.{found}"
+            cause = replace(cause, kind="known-fault", detail=detail)
+        return replace(finding, causes=[(cause, where)])
 
-    def _finding(self, layer: Layer, known: Values) -> Finding:
+    def _finding(self, layer: Layer, known: Values, is_brief: bool) -> Finding:
         in_full, self._is_first = self._is_first and len(layer.named) == 1, False
         variants: dict[Hashable, tuple[Layer, list[str]]] = {layer.fingerprint(): (layer, [])}
         for profile, layers in self._rivals.items():
             if (rival := layers.get(layer.output)) and all(name in known for name in rival.inputs):
                 variants.setdefault(rival.fingerprint(), (rival, []))[1].append(profile)
-        results = [(rival, names, rival.values(known)) for rival, names in variants.values()]
-        ours = results[0][2]
-        if fitting := [(rival, names) for rival, names, values in results if self._fits(layer, values[layer.output])]:
-            profiles = tuple(name for _, names in fitting for name in names)
-            return replace(_parting(layer, ours, _Guess(fitting[0][0], {}), known), profiles=profiles)
+        results = [_Variant(rival, names, rival.values(known)) for rival, names in variants.values()]
+        ours = results[0].values
+        if fitting := [each for each in results if self._fits(layer, each.values[layer.output])]:
+            profiles = tuple(name for each in fitting for name in each.profiles)
+            return replace(_parting(layer, ours, _Guess(fitting[0].layer, {}), known), profiles=profiles)
 
         observed = self._dump.against(layer.output, ours[layer.output])
         for kind, detail, restored in restorations(observed):
-            if any(not differs(values[layer.output], restored).any() for _, _, values in results):
+            if any(not differs(each.values[layer.output], restored).any() for each in results):
                 return _whole(kind, detail, layer, ours, observed)
 
+        solution, solved = self._solved(results, observed, is_brief)
+        if solved and solved.causes[0][0].established:
+            return solved
         narrow = f"; dump the {len(layer.named) - 1} tensor(s) before this one too" if len(layer.named) > 1 else ""
-        if narrow and np.unique(observed).size < _FEWEST_DISTINCT:
+        if narrow and np.unique(observed[self._dump.held(layer.output)]).size < _FEWEST_DISTINCT:
             detail = f"no profile gives these values, and they vary too little to single out a mistake{narrow}"
             return _whole("unknown", detail, layer, ours, observed)
 
-        complete = True
-        for rival, names, values in results:
+        complete = solution.is_complete
+        for rival, names, values in results if len(layer.nodes) > 1 or solution.is_opaque else ():
             fits, searched = self._search(rival, values, in_full)
             complete &= searched
             if fits:
@@ -109,10 +128,34 @@ class Diagnoser:
                     fits = [replace(fit, detail=f"{fit.detail}, with the rounding of {names[0]}") for fit in fits]
                 others = list(dict.fromkeys(map(_summary, fits)))[1:]
                 return replace(_parting(layer, ours, fits[0], known), alternatives=tuple(others))
+        if solved:
+            ((cause, where),) = solved.causes
+            return replace(solved, causes=[(replace(cause, detail=cause.detail + narrow), where)])
         detail = "no profile, rounding rule or known mistake gives these values"
         if not complete:
             detail = "no profile gives these values, and the search for a mistake reached its limit"
         return _whole("unknown", detail + narrow, layer, ours, observed)
+
+    def _solved(self, results: list[_Variant], observed: Array, is_brief: bool) -> tuple[Solution, Finding | None]:
+        layer, _, ours = results[0]
+        site, *others = (Site.in_layer(each.layer, each.values, self._channels_last) for each in results)
+        if not site or not (undone := site.undone(observed, self._dump.held(layer.output))):
+            return Solution([], is_opaque=True), None
+        shape = ours[site.node.output].shape
+        rivals = {
+            each.profiles[0]: other
+            for each, other in zip(results[1:], others, strict=True)
+            if other and other.values[other.node.output].shape == shape and site.has_known_input
+        }
+        solution = self._solver.solve(site, *undone, rivals, is_brief)
+        if not solution.causes:
+            return solution, None
+        causes, theirs, origin = solution.causes, solution.stages or {"output": undone[0]}, site.node.output
+        if origin not in layer.named or not causes[0][0].established:
+            causes, origin = [(cause, site.moved_on(where)) for cause, where in causes], layer.output
+            theirs = {name: site.moved_on(values) for name, values in theirs.items()} | {"output": observed}
+        last = layer.ending_at(origin, {*layer.named, *layer.inputs})
+        return solution, Finding(causes, last, theirs, ours, alternatives=solution.alternatives)
 
     def _fits(self, layer: Layer, result: Array) -> bool:
         return not differs(result, self._dump.against(layer.output, result)).any()
@@ -159,7 +202,8 @@ def _summary(guess: _Guess) -> str:
 def _whole(kind: CauseKind, detail: str, layer: Layer, ours: Values, observed: Array) -> Finding:
     where = differs(ours[layer.output], observed)
     last = layer.ending_at(layer.output, {*layer.named, *layer.inputs})
-    return Finding([(Cause(kind, detail, int(where.sum())), where)], last, observed, ours)
+    cause = Cause(kind, detail, int(where.sum()), established=kind != "unknown")
+    return Finding([(cause, where)], last, {"output": observed}, ours)
 
 
 def _parting(layer: Layer, ours: Values, guess: _Guess, known: Values) -> Finding:

@@ -1,6 +1,6 @@
 """Where two profiles, or a profile and a device, part on one input, and why."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ from qconv.analysis.diagnosis import Diagnoser, Finding, restorations, warnings_
 from qconv.analysis.explain import Explanation
 from qconv.analysis.gaps import Gap, differs
 from qconv.analysis.layers import Layer, Opaque, SharedRuns, Values, layers_of
+from qconv.analysis.observed import read_observed
+from qconv.analysis.reuse import reuse_of
 from qconv.analysis.steps import at_step, graph_inputs, sample_or_sequence, traces
 from qconv.analysis.subject import (
     AnyModel,
@@ -23,7 +25,7 @@ from qconv.analysis.subject import (
     remarks_of,
     under,
 )
-from qconv.analysis.working import Working, working
+from qconv.analysis.working import STEP_ORDER, Working, working
 from qconv.api.feeds import Feeds
 from qconv.api.model import session_of
 from qconv.api.session import Session
@@ -31,7 +33,7 @@ from qconv.arithmetic.profile import Profile
 from qconv.arithmetic.types import Array
 from qconv.errors import InvalidValueError
 from qconv.graph.lowered import Graph
-from qconv.io.dumps import Dump, Observed, read_dump
+from qconv.io.dumps import Dump, Observed
 from qconv.io.inputs import AnyInput
 
 OBSERVED = "observed"
@@ -58,6 +60,8 @@ class LayerDiff:
     """For a dump, the profiles that give this tensor from the same input, if the chosen one does not."""
     alternatives: tuple[str, ...]
     """For a dump, other explanations that fit as well."""
+    values: int = field(default=0, kw_only=True)
+    """How many were compared: fewer than the shape has, if a dump lacks some."""
     own_mask: Array = field(repr=False, compare=False)
     inherited_mask: Array = field(repr=False, compare=False)
 
@@ -85,6 +89,7 @@ class _Compared(NamedTuple):
     """By the first side, from the second side's input."""
     theirs: Array
     finding: Finding | None
+    has_unknown_input: bool = False
 
 
 def diff(
@@ -127,14 +132,20 @@ def _of_profiles(session: Session, feeds: Feeds, pair: tuple[Profile, Profile]) 
 
 def _of_dump(session: Session, feeds: Feeds, observed: Observed, tensor: str | None) -> Diff:
     graph, name = session.graph(feeds), session.profile.name
-    whole = read_dump(observed, graph, tensor, feeds.samples, session.limits)
+    whole = read_observed(observed, session, feeds, tensor)
     step = _first_step(session, feeds, (_departs(whole.sample(at), x) for at, x in enumerate(traces(session, feeds))))
     dump, feeds = whole.sample(step) if step is not None and feeds.samples else whole, at_step(session, feeds, step)
     ours = SharedRuns(graph_inputs(session, feeds), session.limits).trace(graph)
-    compared = _against_dump(graph, ours, dump, Diagnoser(dump, lambda: named_graphs(session, feeds)[0]))
+    diagnoser = Diagnoser(dump, lambda: named_graphs(session, feeds)[0], session.source.family == "tflite")
+    compared = list(_against_dump(graph, ours, dump, diagnoser))
     remarks = [*graph.caveats(name, dump.tensors), *dump.remarks, *graph.remarks, *session.unseen_layers]
     if step and _departs(dump, ours) and any(part.name not in dump.tensors for part in graph.state):
         remarks.append("The dump does not hold all of the state, so the difference may have begun at an earlier step.")
+    if unsure := [each.name for each in compared if each.has_unknown_input]:
+        remarks.append(
+            f"From #{graph.traced.index(unsure[0])} on, the dump lacks values of a layer's input, which differs. "
+            "Such a layer's difference is counted as inherited: dump whole tensors to check it."
+        )
     result = _assembled((name, OBSERVED), graph, ours, compared, dump, remarks, step)
     layers = layers_of(graph, dump.tensors)
     faults = (
@@ -147,7 +158,11 @@ def _of_dump(session: Session, feeds: Feeds, observed: Observed, tensor: str | N
 
 
 def _departs(dump: Dump, ours: Values) -> bool:
-    return any(differs(ours[name], dump.against(name, ours[name])).any() for name in dump.tensors)
+    return any(_departs_at(name, dump, ours) for name in dump.tensors)
+
+
+def _departs_at(name: str, dump: Dump, ours: Values) -> bool:
+    return bool(differs(ours[name], dump.against(name, ours[name])).any())
 
 
 def _rerun(layer: Layer, known: Values, ours: Values) -> Array:
@@ -169,24 +184,36 @@ def _between_profiles(graph: Graph, other: Graph, ours: Values, theirs: Values) 
 def _against_dump(graph: Graph, ours: Values, dump: Dump, diagnoser: Diagnoser) -> Iterator[_Compared]:
     known = {name: ours[name] for name in graph.inputs}
     restored: dict[str, Array] = {}
+    guessed: set[str] = set()  # the dump lacks some of these tensors' values, and they may not be ours
     for name in (name for name in graph.inputs if name in dump.tensors):
         known[name] = dump.against(name, ours[name])
         restored[name] = _restored(known[name], ours[name])
+        guessed |= {name} if name in dump.partial and differs(known[name], ours[name]).any() else set()
         yield _Compared(name, "input", ours[name], known[name], _input_finding(graph, ours[name], known[name]))
     for name, layer in layers_of(graph, dump.tensors).items():
         seen, recomputed = known, _rerun(layer, known, ours)
         if any(restored.get(each, known[each]) is not known[each] for each in layer.inputs):
             # An input was stored wrongly, which may be the device's doing or only that of the code that dumped it.
             second = layer.run(known | restored)
-            if _distance(dump.tensors[name], second) < _distance(dump.tensors[name], recomputed):
+            if _distance(dump.against(name, second), second) < _distance(dump.against(name, recomputed), recomputed):
                 seen, recomputed = known | restored, second
-        if not differs(ours[name], dump.against(name, ours[name])).any():
+        if not _departs_at(name, dump, ours):
             # The layer is right whatever the dump shows of its input, which may have been spoilt after it was read.
             recomputed = ours[name]
         observed = dump.against(name, recomputed)
-        finding = diagnoser.diagnose(layer, dict(seen)) if differs(recomputed, observed).any() else None
+        is_unsure, finding = not guessed.isdisjoint(layer.inputs), None
+        if is_unsure:
+            recomputed = observed
+        elif differs(recomputed, observed).any():
+            finding = diagnoser.diagnose(layer, dict(seen), reuse_of(name, graph, ours, dump))
+        guessed |= {name} if name in dump.partial and (finding or is_unsure) else set()
         known[name], restored[name] = observed, _restored(observed, recomputed) if finding else observed
-        yield _Compared(name, layer.operator, recomputed, observed, finding)
+        if finding and finding.causes[0][0].kind == "reused-buffer":
+            known[name] = restored[name] = ours[name]
+            guessed.discard(name)
+        yield _Compared(
+            name, layer.operator, recomputed, observed, finding, is_unsure and _departs_at(name, dump, ours)
+        )
 
 
 def _restored(observed: Array, expected: Array) -> Array:
@@ -208,14 +235,14 @@ def _input_finding(graph: Graph, given: Array, observed: Array) -> Finding | Non
     for kind, detail, restored in restorations(observed):
         if not differs(given, restored).any():
             cause = Cause(kind, detail, cause.values)
-    return Finding([(cause, where)], Layer(graph, (), ()), observed, {})
+    return Finding([(cause, where)], Layer(graph, (), ()), {"output": observed}, {})
 
 
 def _assembled(
     sides: tuple[str, str],
     graph: Graph,
     ours: Values,
-    compared: Iterator[_Compared],
+    compared: Iterable[_Compared],
     dump: Dump,
     remarks: list[str],
     step: int | None,
@@ -223,7 +250,7 @@ def _assembled(
     positions = {name: position for position, name in enumerate(graph.traced)}
     layers: list[LayerDiff] = []
     example = None
-    for name, operator, recomputed, theirs, finding in compared:
+    for name, operator, recomputed, theirs, finding, _ in compared:
         if finding and finding.ours.nodes and not any(layer.causes for layer in layers):
             example = replace(_example(sides, finding), step=step)
         layer = LayerDiff(
@@ -238,6 +265,7 @@ def _assembled(
             origin=finding.ours.output if finding and finding.ours.nodes else name,
             profiles=finding.profiles if finding else (),
             alternatives=finding.alternatives if finding else (),
+            values=int(dump.held(name).sum()) if name in dump.tensors else theirs.size,
             own_mask=differs(recomputed, theirs),
             inherited_mask=differs(ours[name], recomputed),
         )
@@ -245,7 +273,7 @@ def _assembled(
     first = next((layer.tensor for layer in layers if layer.own.count), None)
     final = [layer for layer in layers if layer.tensor in graph.outputs]
     outputs = sum((layer.total for layer in final), Gap()) if final else None
-    values = sum(layer.own_mask.size for layer in final)
+    values = sum(layer.values for layer in final)
     return Diff(sides, first, outputs, values, tuple(layers), example, tuple(remarks), step)
 
 
@@ -255,8 +283,10 @@ def _example(sides: tuple[str, str], finding: Finding) -> Explanation:
     if isinstance(theirs, Layer) and not any(isinstance(node.op, Opaque) for node in theirs.nodes):
         second = working(sides[1], theirs, finding.known, index)
     else:
-        values = theirs.run(finding.known) if isinstance(theirs, Layer) else theirs
-        second = Working(sides[1], "", (), {"output": values[index].item()})
+        numbers = {"output": theirs.run(finding.known)} if isinstance(theirs, Layer) else theirs
+        second = Working(
+            sides[1], "", (), {name: numbers[name][index].item() for name in STEP_ORDER if name in numbers}
+        )
     workings = working(sides[0], finding.ours, finding.known, index), second
     layer = finding.ours
     return Explanation(layer.output, layer.graph.traced.index(layer.output), index, layer.operator, workings)

@@ -55,7 +55,7 @@ def _print_layers(layers: tuple[LayerDiff, ...]) -> None:
             words.shortened(layer.operator, 17),
             *map(cell, (layer.own, layer.inherited, layer.total)),
             f"{layer.total.largest:.3g}" if isinstance(layer.total.largest, float) else layer.total.largest,
-            words.cause_name(layer.causes[0].kind) + "+" * (len(layer.causes) > 1) if layer.causes else "",
+            words.cause_name(layer.causes[0]) + "+" * (len(layer.causes) > 1) if layer.causes else "",
         )
         for layer in shown
     ]

@@ -3,20 +3,34 @@
 import math
 from collections.abc import Iterator
 
+from qconv.analysis.causes import Cause
 from qconv.analysis.dataset import DataSetDiff
 from qconv.analysis.diff import OBSERVED, Diff, LayerDiff
 from qconv.analysis.gaps import Gap
 from qconv.cli.common import at_step, counted
 
-_CAUSE_NAMES = {"zero-padding": "padding with 0", "16-bit-clipping": "16-bit clipping", "bias-missing": "bias left out"}
+_WRONG_NUMBERS = ("window", "padding-value", "weights", "zero-point", "bias", "multiplier", "shift", "divisor")
+_FINDINGS = ("unknown", "partial", "near-tie", "reused-buffer", "known-fault")
+"""Their names do not claim that recomputing bears them out."""
+_CAUSE_NAMES = {
+    "zero-padding": "padding with 0",
+    "16-bit-clipping": "16-bit clipping",
+    "bias-missing": "bias left out",
+    "terms": "wrong terms",
+    "not-reset": "sum not reset",
+    "unwritten": "values not written",
+    "near-tie": "rounding near a tie",
+    "partial": "partial finding",
+} | {kind: f"wrong {kind.replace('-', ' ')}" for kind in _WRONG_NUMBERS}
 
 
-def cause_name(kind: str) -> str:
-    return _CAUSE_NAMES.get(kind, kind.replace("-", " "))
+def cause_name(cause: Cause) -> str:
+    name = _CAUSE_NAMES.get(cause.kind, cause.kind.replace("-", " "))
+    return name if cause.established or cause.kind in _FINDINGS else f"perhaps {name}"
 
 
-def cause_names(layer: LayerDiff) -> str:
-    return ", ".join(dict.fromkeys(cause_name(cause.kind) for cause in layer.causes))
+def cause_names(layer: LayerDiff, joint: str = ", ") -> str:
+    return joint.join(dict.fromkeys(map(cause_name, layer.causes)))
 
 
 def shortened(name: str, width: int) -> str:
@@ -39,8 +53,13 @@ def verdict(result: Diff) -> str:
     sides = " and ".join("the device" if side == OBSERVED else side for side in result.sides)
     if (layer := first_layer(result)) is None:
         steps = "" if result.step is None else f" over {counted(result.step + 1, 'step')}"
-        return f"{sides} agree on every value of {counted(len(result.layers), 'tensor')}{steps}."
-    cause = "cause unknown" if layer.causes[0].kind == "unknown" else cause_name(layer.causes[0].kind)
+        tensors, held = counted(len(result.layers), "tensor"), sum(layer.values for layer in result.layers)
+        if held < (size := sum(math.prod(layer.shape) for layer in result.layers)):
+            return f"{sides} agree on the {held:,} values that the dump holds, of {size:,} in {tensors}{steps}."
+        return f"{sides} agree on every value of {tensors}{steps}."
+    cause = "cause unknown" if layer.causes[0].kind == "unknown" else cause_name(layer.causes[0])
+    if result.sides[1] == OBSERVED and len(layer.causes) > 1 and not layer.profiles:
+        cause = cause_names(layer, " and ")
     sides += f" part{at_step(result.step)}"
     if layer.origin != layer.tensor and (origin := result.example):
         return f"{sides} at #{origin.position} {origin.operator}, seen at #{layer.position}: {cause}."
@@ -52,16 +71,17 @@ def findings(result: Diff) -> Iterator[tuple[str, str]]:
     if (layer := first_layer(result)) is None:
         return
     yield "tensor", layer.tensor
-    yield "there", gap_words(layer.own, math.prod(layer.shape))
+    yield "there", gap_words(layer.own, layer.values)
     if layer.origin != layer.tensor:
         yield "origin", f"{layer.origin} (not in the dump: add it to confirm)"
     for cause in layer.causes:
         share = f" ({counted(cause.values, 'value')})" if len(layer.causes) > 1 else ""
-        yield "cause", cause.detail if cause.kind == "unknown" else f"{cause_name(cause.kind)}: {cause.detail}{share}"
+        name = "" if cause.kind in ("unknown", "partial") else f"{cause_name(cause)}: "
+        yield "cause" if cause.established or cause.kind == "unknown" else "found", f"{name}{cause.detail}{share}"
     if layer.profiles:
         yield "same as", ", ".join(layer.profiles)
     if layer.alternatives:
-        yield "also fits", ", ".join(layer.alternatives[:5]) + (", ..." if len(layer.alternatives) > 5 else "")
+        yield "also fits", "; ".join(layer.alternatives[:5]) + ("; ..." if len(layer.alternatives) > 5 else "")
     if result.outputs is not None:
         yield "outputs", gap_words(result.outputs, result.output_values)
 
