@@ -12,7 +12,7 @@ _REASONS = {
     "shared-scale": "shared scale",
     "rounding": "ordinary rounding",
 }
-_MOST_OUTPUTS = 8
+_MOST_OUTPUTS, _FAR_MORE = 8, 2
 COLUMNS = (">#", "operator", ">harm", ">own", ">inherited", ">clipped", ">levels", "tensor")
 
 
@@ -51,7 +51,11 @@ def verdict(result: Accuracy) -> str:
     row = rows_by_name(result)[finding.tensor]
     if finding.reason == "rounding":
         return f"{score}The worst tensor is {place(row)}, by {reason(finding)}."
-    return f"{score}Look first at {place(row)}: {reason(finding)}."
+    sentences = f"{score}Look first at {place(row)}: {reason(finding)}."
+    most = max(result.tensors, key=lambda each: each.harm or 0)
+    if row.harm and most.harm and most.harm >= _FAR_MORE * row.harm:
+        sentences += f" But {place(most)} does more harm: {percent(most.harm)} against {percent(row.harm)}."
+    return sentences
 
 
 def figures(result: Accuracy) -> Iterator[tuple[str, str]]:

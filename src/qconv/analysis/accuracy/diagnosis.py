@@ -57,8 +57,9 @@ class Diagnosis:
         # On a few inputs, a range that is only a little wide can seem to gain much by chance.
         sure = (each for name, each in found.items() if name in doubted or each.reason != "range-too-wide")
         after = {each.tensor: each.harm_after for each in sure if each.harm_after is not None}
-        self.worst = (*ranked(self._harms, after), *self._suspects)
-        told = {name for name in found if found[name].reason != "rounding"}.union(self.worst[:1])
+        reasons = {name: each.reason for name, each in found.items()}
+        self.worst = (*ranked(self._harms, after, reasons), *self._suspects)
+        told = {name for name in found if reasons[name] != "rounding"}.union(self.worst[:1])
         self.findings = tuple(found[name] for name in self.worst if name in told)
 
     def tensors(self) -> tuple[TensorAccuracy, ...]:

@@ -9,6 +9,7 @@ from qconv.analysis.accuracy.activations import Activation, activations_of
 from qconv.analysis.accuracy.choice import Choice, affordable
 from qconv.analysis.accuracy.diagnosis import Diagnosis
 from qconv.analysis.accuracy.grid import Grid
+from qconv.analysis.accuracy.ranking import A_PATTERN
 from qconv.analysis.accuracy.result import Accuracy
 from qconv.analysis.accuracy.scales import misfits
 from qconv.analysis.accuracy.scores import Contest, Scoreboard
@@ -25,7 +26,7 @@ from qconv.io.inputs import AnyInput
 from qconv.io.labels import Labels, read_truth
 from qconv.io.samples import DataSet, Sample, Skipped
 
-_MOST_NAMES, _A_PATTERN = 3, 3
+_MOST_NAMES = 3
 
 
 def accuracy(
@@ -145,7 +146,7 @@ def _remarks(study: Study, diagnosis: Diagnosis) -> Iterator[str]:
             yield f"The float model has no output like {_some(alone)}."
     for reason, size in (("range-too-narrow", "smaller"), ("range-too-wide", "larger")):
         alike = [each for each in diagnosis.findings if each.reason == reason and each.tensor in study.activations]
-        if len(alike) >= max(_A_PATTERN, len(study.activations) / 20):
+        if len(alike) >= max(A_PATTERN, len(study.activations) / 20):
             yield (
                 f"{len(alike)} ranges are {reason.removeprefix('range-').replace('-', ' ')}, so calibration saw {size} "
                 "values than these inputs give. Check that both were preprocessed alike."
