@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 FOLDER = Path(os.environ.get("QCONV_TEST_MODELS", Path(__file__).parents[3] / "shared" / "models"))
-CORPUS = FOLDER.parent / "corpus"
+CORPUS, CASES = FOLDER.parent / "corpus", FOLDER.parent / "cases"
 
 
 def real_file(name):
@@ -22,6 +22,12 @@ def corpus_file(name):
     if not (CORPUS / name).exists():
         pytest.skip(f"{name} is not available: it belongs in a folder named corpus, beside QCONV_TEST_MODELS")
     return CORPUS / name
+
+
+def case_file(name):
+    if not (CASES / name).exists():
+        pytest.skip(f"{name} is not available: it belongs in a folder named cases, beside QCONV_TEST_MODELS")
+    return CASES / name
 
 
 def sample_inputs(path, model, open_size=1):

@@ -14,17 +14,19 @@ from threadpoolctl import threadpool_limits
 from qconv.analysis.causes import Cause, CauseKind
 from qconv.analysis.solver.building import replica_of
 from qconv.analysis.solver.evidence import Account, Evidence
-from qconv.analysis.solver.faults.fault import PLAUSIBLE
+from qconv.analysis.solver.faults.fault import PLAUSIBLE, Fault
 from qconv.analysis.solver.faults.rounding import rule_of_profile
 from qconv.analysis.solver.partial import partial_finding
-from qconv.analysis.solver.search import AGAINST_CHANCE, CLOSE, Budget, Search
+from qconv.analysis.solver.search import AGAINST_CHANCE, CLOSE, Search
 from qconv.analysis.solver.site import Site
 from qconv.arithmetic.types import Array
 
 SOLVER_BUDGET = 100_000_000
 """A few seconds' worth, for all the layers of one dump. One layer may take two thirds of what is left."""
+_LEAST_WORK, _PASSES = 3_000_000, 40
+"""Each layer also gets this much, and so many passes over its values, so that no late or large one goes unsearched."""
 _MOST_FAULTS = 3
-_A_TIE = 0.1
+_A_TIE, _SHARE_IN_DOUBT = 0.1, 0.1
 _MOST_GUESSES, _FEWEST_FOR_A_GUESS = 3, 3
 
 
@@ -43,7 +45,7 @@ class Solution(NamedTuple):
 class Solver:
     """For the layers of one dump, in order."""
 
-    budget: Budget = field(default_factory=lambda: Budget(SOLVER_BUDGET))
+    budget: int = SOLVER_BUDGET
     familiar: set[Hashable] = field(default_factory=set)
 
     def solve(self, site: Site, observed: Array, held: Array, rivals: Mapping[str, Site], is_brief: bool) -> Solution:
@@ -51,45 +53,62 @@ class Solver:
         # Thousands of small products: on a busy machine, BLAS's threads would wait for each other most of the time.
         with np.errstate(all="ignore"), threadpool_limits(1, "blas"):
             evidence = Evidence(right := replica_of(site), observed.ravel(), held.ravel())
-            share = Budget(allowed := max(2 * self.budget.left // 3, 0))
             rules = [fault for name, each in rivals.items() for fault in rule_of_profile(name, replica_of(each), right)]
-            search = Search(evidence, share, rules, self.familiar)
-            search.run(1 if is_brief else _MOST_FAULTS if site.has_known_input else 2)
-            self.budget.left -= allowed - share.left
+            allowed = 2 * self.budget // 3 + _LEAST_WORK + _PASSES * observed.size
+            search = Search(evidence, allowed, rules, self.familiar)
+            search.run(1 if is_brief else _MOST_FAULTS if site.has_known_input and not right.is_opaque else 2)
+            self.budget = max(self.budget - evidence.work.done, 0)
             return self._judged(search, observed.shape, site.has_known_input)._replace(is_opaque=right.is_opaque)
 
     def _judged(self, search: Search, shape: tuple[int, ...], has_known_input: bool) -> Solution:
         right = Account.of(search.evidence)
         wrong = right.in_memory(right.wrong, search.evidence.held).reshape(shape)
         fitting = sorted(search.solutions, key=lambda each: each.bits)
-        if fitting and _is_established(best := fitting[0], fitting):
+        if fitting and (sure := _established(best := fitting[0], fitting)):
             fitting = [each for each in fitting if each.bits < best.bits + CLOSE]
-            self.familiar.update(fault.family for fault in best.faults)
+            self.familiar.update(fault.family for fault in sure)
             stated = {fault.words for fault in best.faults}
             others = dict.fromkeys(filter(None, (_words(each, stated) for each in fitting)))
-            return Solution(_causes(best, wrong), tuple(others), _stages(best, shape))
+            return Solution(_causes(best, sure, wrong), tuple(others), _stages(best, shape))
         found = partial_finding(right, search.leads, has_known_input)
-        if fitting and has_known_input and _is_worth_naming(fitting[0], right):
-            guesses = ", or if ".join(dict.fromkeys(map(_words, fitting[:_MOST_GUESSES])))
-            guess = (
-                f"the values follow if {guesses}. They tell too little to rule out other causes, so try another input"
-            )
-            kinds = {
-                kind for each in fitting if each.bits < max(fitting[0].bits, PLAUSIBLE) + CLOSE for kind in _kinds(each)
-            }
-            kind = kinds.pop() if len(kinds) == 1 else "partial"
-            found = found if found and found[0] == "near-tie" else (kind, f"{found[1]}; {guess}" if found else guess)
+        is_a_tie = found and found[0] == "near-tie"
+        if fitting and has_known_input and not is_a_tie and _is_worth_naming(fitting[0], right):
+            kind, guess = _guess(fitting)
+            found = kind, f"{found[1]}; {guess}" if found else guess
         causes = [(Cause(*found, int(wrong.sum()), established=False), wrong)] if found else []
         return Solution(causes, is_complete=search.is_complete)
 
 
-def _is_established(account: Account, fitting: list[Account]) -> bool:
-    """Each fault must explain more than it takes to state, and so must all together. No other kind may be as likely."""
-    if any(each.bits < account.bits + _A_TIE and _kinds(each) != _kinds(account) for each in fitting):
-        return False
-    rests = [(account.bits, Account.of(account.evidence))]
-    rests += [(fault.bits, account.without(fault)) for fault in account.faults]
-    return all(bits + AGAINST_CHANCE <= rest.unexplained_bits for bits, rest in rests)
+def _established(account: Account, fitting: list[Account]) -> list[Fault]:
+    """Each fault must explain more than it takes to state, and so must all together. No other kind may be as likely.
+
+    One may stay in doubt if all that it changes is the rounding.
+    """
+    right = Account.of(account.evidence)
+    if account.bits + AGAINST_CHANCE > right.unexplained_bits:
+        return []
+    kinds = set.intersection(*(_kinds(each) for each in fitting if each.bits < account.bits + _A_TIE))
+    sure = [
+        fault
+        for fault in account.faults
+        if fault.kind in kinds and fault.bits + AGAINST_CHANCE <= account.without(fault).unexplained_bits
+    ]
+    if len(sure) < len(account.faults):
+        rest = Account.of(account.evidence, sure)
+        is_rounding = (np.abs(rest.seen.values - rest.result.output)[rest.wrong] <= 1).all()
+        return sure if is_rounding and rest.misses < _SHARE_IN_DOUBT * right.misses else []
+    return sure
+
+
+def _guess(fitting: list[Account]) -> tuple[CauseKind, str]:
+    """The plainest account of each kind, and that kind if there is only one."""
+    plainest: dict[frozenset[CauseKind], Account] = {}
+    for each in fitting:
+        plainest.setdefault(frozenset(_kinds(each)), each)
+    close = [each for each in plainest.values() if each.bits < max(fitting[0].bits, PLAUSIBLE) + CLOSE]
+    guesses, kinds = ", or if ".join(map(_words, close[:_MOST_GUESSES])), set().union(*map(_kinds, close))
+    words = f"the values follow if {guesses}. They tell too little to rule out other causes, so try another input"
+    return kinds.pop() if len(kinds) == 1 else "partial", words
 
 
 def _kinds(account: Account) -> set[CauseKind]:
@@ -107,7 +126,7 @@ def _words(account: Account, stated: Container[str] = ()) -> str:
     return " and ".join(sorted(fault.words for fault in account.faults if fault.words not in stated))
 
 
-def _causes(account: Account, wrong: Array) -> list[tuple[Cause, Array]]:
+def _causes(account: Account, sure: list[Fault], wrong: Array) -> list[tuple[Cause, Array]]:
     """A fault accounts for the wrong values that would be different without it."""
     evidence, causes = account.evidence, []
     for fault in account.faults:
@@ -115,8 +134,8 @@ def _causes(account: Account, wrong: Array) -> list[tuple[Cause, Array]]:
         differing = without.in_memory(without.result.output, evidence.observed) != evidence.observed
         where = differing.reshape(wrong.shape) & wrong
         where = where if where.any() else wrong
-        causes.append((Cause(fault.kind, fault.words, int(where.sum())), where))
-    return sorted(causes, key=lambda pair: -pair[0].values)
+        causes.append((Cause(fault.kind, fault.words, int(where.sum()), established=fault in sure), where))
+    return sorted(causes, key=lambda pair: (not pair[0].established, -pair[0].values))
 
 
 def _stages(account: Account, shape: tuple[int, ...]) -> dict[str, Array]:

@@ -9,9 +9,10 @@ import numpy as np
 from qconv.analysis.layers import Values
 from qconv.analysis.solver.addressing import Addressing, image_axes, weight_axes
 from qconv.analysis.solver.parts import Accumulator, Finish, Operand, Reach, Scaling
+from qconv.analysis.solver.positions import Positions, Work
 from qconv.analysis.solver.replica import Replica
 from qconv.analysis.solver.site import Site
-from qconv.analysis.solver.summing import Adding, Multiplying, Pooling, Positions, Products
+from qconv.analysis.solver.summing import Adding, Multiplying, Pooling, Products
 from qconv.arithmetic.register import Register
 from qconv.arithmetic.requantizer import Requantizer
 from qconv.arithmetic.rescale import Rescale
@@ -57,10 +58,9 @@ class _Builder:
 
     def replica(self) -> Replica:
         right = self.with_channels_last(self.values[self.node.output])
-        everywhere = Positions(right.shape)
         with np.errstate(all="ignore"):
             for replica in self._replicas():
-                if np.array_equal(replica.run(everywhere).output.reshape(right.shape), right):
+                if np.array_equal(replica.run(Positions(replica.shape, Work())).output.reshape(right.shape), right):
                     return replica
         zero_point = self._quantization(self.node.output).zero_point
         result = self._operand("the result", self.node.output, zero_point)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qconv.analysis.solver.positions import Positions
 from qconv.analysis.solver.replica import Changes, Replica, Result
-from qconv.analysis.solver.summing import Positions
 from qconv.arithmetic.types import INT64, Array
 from qconv.forking import cached_property
 
@@ -110,6 +110,7 @@ class Clues:
         left = (self.seen.values - (self.exact if target is None else target))[free]
         norms, heed = np.maximum(np.linalg.norm(design, axis=0), 1e-30), np.ones(len(left))
         design = design / norms
+        self.positions.work.add(design.size + 4 * len(design))
         for _ in range(4):
             heeded = design.T * heed
             gram = heeded @ design
@@ -146,6 +147,7 @@ class Clues:
             found = np.full(totals.shape[1], -(2**bits), INT64)
             for bit in range(bits, -1, -1):
                 tried = found + 2**bit - 1
+                self.positions.work.add(totals.size)
                 found = np.where(is_enough((output(totals, tried) - values) * sides * held), found, tried + 1)
             return found
 

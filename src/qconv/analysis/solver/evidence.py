@@ -9,9 +9,9 @@ import numpy as np
 from qconv.analysis.solver.addressing import Addressing
 from qconv.analysis.solver.clues import Seen
 from qconv.analysis.solver.faults.fault import Fault
+from qconv.analysis.solver.positions import Positions, Work
 from qconv.analysis.solver.regions import choosing_bits
 from qconv.analysis.solver.replica import Replica, Result
-from qconv.analysis.solver.summing import Positions
 from qconv.arithmetic.types import INT64, Array
 from qconv.forking import cached_property
 
@@ -28,8 +28,9 @@ class Evidence:
 
     def __init__(self, right: Replica, observed: Array, held: Array) -> None:
         self.right, self.observed, self.held = right, observed.astype(INT64), held
-        self.everywhere = Positions(right.shape)
-        self._stored = Positions(right.shape)
+        self.work = Work()
+        self.everywhere = Positions(right.shape, self.work)
+        self._stored = self.everywhere.other()
 
     def places(self, store: Addressing) -> Array:
         return store.places(np.indices(self.right.shape, sparse=True)).reshape(-1, self.right.shape[-1])
@@ -39,6 +40,7 @@ class Evidence:
 
         def pulled() -> tuple[Seen, int]:
             places, size = self.places(store), self.observed.size
+            self.work.add(size)
             writers = np.full(size + 2, -1)
             writers[places.ravel().clip(-1, size) + 1] = np.arange(places.size)  # the last to write stays
             survives, writers = np.zeros(places.size + 1, bool), writers[1:-1]

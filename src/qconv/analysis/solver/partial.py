@@ -12,7 +12,7 @@ from qconv.analysis.solver.summing import Products
 from qconv.arithmetic.types import Array
 
 _NEAR_A_TIE = 0.05
-_FEWEST_FOR_A_PATTERN = 8
+_FEWEST_FOR_A_PATTERN, _FEWEST_FOR_AN_ORDER = 8, 100
 
 
 def partial_finding(account: Account, leads: Sequence[Account], is_whole_layer: bool) -> tuple[CauseKind, str] | None:
@@ -69,7 +69,8 @@ def _where(account: Account) -> Iterator[str]:
         yield f"only where the right value is {least}" + f" to {most}" * (least < most)
     numbers, counts = np.unique(seen := account.seen.values[wrong], return_counts=True)
     if counts.max() > 0.99 * count:
-        which = "value" if count == account.seen.held.sum() else "wrong value"
+        is_constant = np.ptp(account.seen.values[account.seen.held]) == 0
+        which = "value" if is_constant or count == account.seen.held.sum() else "wrong value"
         yield f"{'nearly ' * (len(counts) > 1)}every {which} is {numbers[counts.argmax()]}"
     elif np.ptp(errors := seen - right[wrong]) == 0:
         yield f"every wrong value is off by {errors[0]:+}"
@@ -108,14 +109,17 @@ def _stage(account: Account, has_pattern: bool) -> Iterator[str]:
     )
     if np.unique(account.seen.values[account.seen.held]).size < 3:
         return
-    if not falls(replica, account.result.totals, account.seen).any():
+    seen, right = (values[account.wrong].astype(float) for values in (account.seen.values, account.result.output))
+    largest = np.abs(seen - right).max()
+    # Small errors in a few values would leave their order as it is, whatever their cause.
+    is_telling = largest > 2 or account.seen.held.sum() >= _FEWEST_FOR_AN_ORDER
+    if is_telling and not falls(replica, account.result.totals, account.seen).any():
         stages = "what follows it" if replica.is_opaque else "the bias, the rescale or the clamp"
         yield f"the output rises with the {subject}, so that is right and the fault is in {stages}{_line(clues)}"
         return
-    seen, right = (values[account.wrong].astype(float) for values in (account.seen.values, account.result.output))
     if 4 * account.misses < clues.unclamped.sum() and not has_pattern and not _favours_ties(account):
         return
-    if (largest := np.abs(seen - right).max()) <= 2:
+    if largest <= 2:
         ties = ", and mostly near a tie, so precision is lost on the way" * _favours_ties(account)
         yield f"no value is off by more than {largest:.0f} ({np.mean(seen - right):+.2f} on average){ties}"
     elif isinstance(replica.summing, Products) and _is_linear(clues, replica.summing):
@@ -163,13 +167,9 @@ def _is_linear(clues: Clues, summing: Products) -> bool:
     rows = np.flatnonzero(free[:, channel])[: 8 * summing.terms(clues.replica)]
     if len(rows) < 1.5 * summing.terms(clues.replica) + FEWEST_FOR_A_CHANNEL or summing.terms(clues.replica) > 1024:
         return False
-    inputs = summing.inputs(clues.replica, type(clues.positions)(clues.replica.shape, rows))[
-        :, :, summing.groups[channel]
-    ]
-    design, seen = (
-        np.column_stack([inputs.reshape(len(rows), -1), np.ones(len(rows))]),
-        clues.seen.values[rows, channel],
-    )
+    inputs = summing.inputs(clues.replica, clues.positions.other(rows))[:, :, summing.groups[channel]]
+    design = np.column_stack([inputs.reshape(len(rows), -1), np.ones(len(rows))])
+    seen = clues.seen.values[rows, channel]
     return bool(np.abs(design @ np.linalg.lstsq(design, seen)[0] - seen).max() < 1 < np.std(seen) / 2)
 
 

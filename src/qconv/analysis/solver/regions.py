@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qconv.analysis.solver.addressing import Addressing, image_axes
+from qconv.analysis.solver.addressing import image_axes
 from qconv.arithmetic.types import Array
 from qconv.graph.tensor import Shape
 
@@ -58,7 +58,7 @@ def choice_words(chosen: Array, name: str) -> tuple[str, float]:
 
 def _period(chosen: Array) -> int | None:
     periods = (period for period in (2, 3, 4, 8, 16) if 2 * period <= len(chosen))
-    return next((period for period in periods if np.array_equal(chosen, np.resize(chosen[:period], len(chosen)))), None)
+    return next((period for period in periods if np.array_equal(chosen[period:], chosen[:-period])), None)
 
 
 def _is_plain(chosen: Array) -> bool:
@@ -68,11 +68,11 @@ def _is_plain(chosen: Array) -> bool:
 def _covers(found: Array) -> Iterator[Array]:
     """Sets of indices that hold those `found`, some of which a loop would give although a few happen to be right."""
     at, indices = np.flatnonzero(found), np.arange(len(found))
+    tails = dict.fromkeys(len(found) // width * width for width in _VECTOR_WIDTHS)
     yield from (found, indices >= at[0], indices <= at[-1])
-    yield from (
-        indices >= len(found) // width * width for width in _VECTOR_WIDTHS if len(found) // width * width <= at[0]
-    )
-    yield from (np.isin(indices % period, at % period) for period in (2, 4) if 2 * period <= len(found))
+    yield from (indices >= tail for tail in tails if tail <= at[0])
+    for period in (period for period in (2, 4) if 2 * period <= len(found)):
+        yield np.tile([found[first::period].any() for first in range(period)], len(found) // period + 1)[: len(found)]
 
 
 def _slices(shape: Shape, axis: int, chosen: Array) -> Region:
@@ -93,12 +93,8 @@ def _region(shape: Shape, order: Shape, axis: int | None, chosen: Array) -> Regi
     if axis is not None:
         return _slices(shape, axis, chosen)
     words, bits = choice_words(chosen, "value")
-    return Region(
-        chosen[Addressing.dense(shape, order).places(np.indices(shape, sparse=True))].reshape(-1, shape[-1]),
-        words,
-        bits + 2,
-        _is_plain(chosen),
-    )
+    mask = chosen.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+    return Region(mask.reshape(-1, shape[-1]), words, bits + 2, _is_plain(chosen))
 
 
 def regions_around(wrong: Array, shape: Shape, order: Shape) -> list[Region]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from qconv.analysis.solver.addressing import Addressing
 from qconv.analysis.solver.parts import Accumulator, Finish, Operand, Reach, Scaling
-from qconv.analysis.solver.summing import Pooling, Positions, Summing
+from qconv.analysis.solver.positions import Positions
+from qconv.analysis.solver.summing import Pooling, Summing
 from qconv.arithmetic.types import INT64, Array
 from qconv.graph.tensor import Shape
 
@@ -76,6 +77,7 @@ class Replica:
         first = bias if joins == "first" else 0
         if carried:
             terms = self.sums(positions.whole) + first
+            positions.work.add(terms.size)
             totals = self._running(terms.reshape(self.shape), carried)[positions.chosen]
         else:
             totals = self.sums(positions) + first if bias.any() else self.sums(positions)
@@ -90,6 +92,7 @@ class Replica:
         return np.moveaxis(running.reshape(moved.shape), last, axes).reshape(-1, self.shape[-1])
 
     def run(self, positions: Positions) -> Result:
+        positions.work.add(len(positions.chosen) * self.shape[-1])
         local = self if self.scaling.index is None else replace(self, scaling=self.scaling.at(positions.chosen))
         return local.finished(self.totals(positions))
 

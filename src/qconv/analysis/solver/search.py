@@ -11,8 +11,8 @@ from qconv.analysis.solver.clues import Clues, Seen, falls
 from qconv.analysis.solver.evidence import Account, Evidence, error_bits
 from qconv.analysis.solver.faults import fitted_suspects, suspects
 from qconv.analysis.solver.faults.fault import PLAUSIBLE, RARE, USUAL, Fault
+from qconv.analysis.solver.positions import Positions
 from qconv.analysis.solver.regions import Region, regions_around
-from qconv.analysis.solver.summing import Positions
 from qconv.arithmetic.types import Array
 
 _SAMPLED_VALUES, _FEWEST_SAMPLED = 3072, 24
@@ -24,14 +24,7 @@ CLOSE = 2.0
 """Accounts whose bits differ by less are equally good."""
 AGAINST_CHANCE = 5.0
 """By how many bits the evidence must outweigh a cause."""
-_TRIAL_WORK, _TERMS_PER_WORK = 4000, 100
-
-
-class Budget:
-    """Work is counted in values, not in seconds, so that a search ends alike on every machine."""
-
-    def __init__(self, left: int) -> None:
-        self.left = left
+_WORK_OF_SUSPECTS, _WORK_OF_FITS = 200_000, 400_000
 
 
 class _Lead(NamedTuple):
@@ -45,7 +38,8 @@ class _Lead(NamedTuple):
 @dataclass
 class Search:
     evidence: Evidence
-    budget: Budget
+    budget: int
+    """The `Work` after which it gives up."""
     given: Sequence[Fault] = ()
     """Faults to try besides the `suspects`."""
     familiar: Collection[Hashable] = ()
@@ -92,7 +86,9 @@ class Search:
     def _extended(self, parent: _Lead, wanted: Callable[[Fault], bool]) -> Iterator[_Lead]:
         """Tries each further fault. One that leaves nothing wrong is kept as a solution."""
         account, is_blind = parent.account, np.isnan(parent.disorder)
-        if account.bits + USUAL >= self._bar or not account.wrong.any() or (is_blind and self.solutions):
+        if account.bits + USUAL >= self._bar or (is_blind and self.solutions) or self._is_spent():
+            return
+        if not account.wrong.any():
             return
         positions = _sample(account)
         clues = Clues(account.replica, positions, _outside_regions(account), account.result)
@@ -106,14 +102,13 @@ class Search:
             is_new = fault.region or taken.isdisjoint(fault.changes)
             if not is_new or account.bits + fault.bits >= self._bar or (is_blind and fault.bits > USUAL + 1):
                 continue
-            if self.budget.left < 0:
-                self.is_complete = False
+            if self._is_spent():
                 return
             child = account.plus(fault)
             result = child.run(positions)
             whole, strays = self.evidence.through(child.replica.store)
             errors = _error(result.output, whole.at(positions))
-            self._spend(child, positions)
+            self.evidence.work.add(errors.size)
             left = errors.sum() + error_bits(np.array(255)) * strays * len(positions.chosen) / len(whole.values)
             if not left:
                 self._check(child)
@@ -136,10 +131,10 @@ class Search:
     def _suspects(self, clues: Clues, account: Account, is_blind: bool) -> Iterator[Fault]:
         if not clues.wrong.any():
             return
-        self.budget.left -= 40 * _TRIAL_WORK + 4 * clues.wrong.size
+        self.evidence.work.add(_WORK_OF_SUSPECTS + 8 * clues.wrong.size)
         yield from sorted((*self.given, *suspects(clues)), key=lambda fault: fault.bits)
         if not is_blind and account.bits + PLAUSIBLE < self._bar:
-            self.budget.left -= 200 * _TRIAL_WORK + 8 * clues.wrong.size
+            self.evidence.work.add(_WORK_OF_FITS + 4 * clues.wrong.size)
             yield from fitted_suspects(clues)
 
     def _priced(self, fault: Fault) -> Fault:
@@ -148,19 +143,12 @@ class Search:
             return fault
         return replace(fault, bits=max(fault.bits - PLAUSIBLE, 0) + fault.bits / 8)
 
-    def _spend(self, account: Account, positions: Positions) -> None:
-        replica, parts = account.replica, {name.partition(".")[0] for name in account.faults[-1].changes}
-        values = len(positions.chosen) * replica.shape[-1]
-        self.budget.left -= _TRIAL_WORK + values
-        if parts - {"finish", "scaling", "accumulator", "store"}:
-            self.budget.left -= values * replica.summing.terms(replica) // _TERMS_PER_WORK
-            self.budget.left -= replica.b.values.size // 2 if replica.b and replica.reach else 0
-        if "store" in parts or replica.accumulator.carried:
-            self.budget.left -= self.evidence.observed.size
+    def _is_spent(self) -> bool:
+        self.is_complete &= self.evidence.work.done < self.budget
+        return not self.is_complete
 
     def _check(self, account: Account) -> None:
         if account.bits < self._bar:
-            self._spend(account, self.evidence.everywhere)
             if account.misses:
                 self.leads = sorted([*self.leads, account], key=lambda lead: lead.misses)[:_MOST_KEPT]
             else:
@@ -189,7 +177,7 @@ def _sample(account: Account) -> Positions:
     count = max(_SAMPLED_VALUES // everywhere.shape[-1], _FEWEST_SAMPLED)
     shuffled = np.random.default_rng(0).permutation(np.flatnonzero(account.seen.held.any(axis=1)))
     is_first = wrong[shuffled] & (np.cumsum(wrong[shuffled]) <= count // 2)
-    return Positions(everywhere.shape, np.concatenate([shuffled[is_first], shuffled[~is_first]])[:count])
+    return everywhere.other(np.concatenate([shuffled[is_first], shuffled[~is_first]])[:count])
 
 
 def _promising(leads: list[_Lead], count: int) -> list[_Lead]:

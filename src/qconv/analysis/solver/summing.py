@@ -2,70 +2,23 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 
-from qconv.analysis.solver.parts import Operand, Reach
+from qconv.analysis.solver.parts import Operand
+from qconv.analysis.solver.positions import Positions
 from qconv.arithmetic.expr import fma
 from qconv.arithmetic.register import Register
 from qconv.arithmetic.types import FLOAT32, FLOAT64, INT32, INT64, Array, DType, type_range
-from qconv.forking import cached_property
-from qconv.graph.tensor import Shape
 
 if TYPE_CHECKING:
     from qconv.analysis.solver.replica import Replica
 
-_T = TypeVar("_T")
-_MOST_REMEMBERED = 6
 _MOST_GATHERED = 2**22
-
-
-class Positions:
-    """Some of a layer's output positions. It keeps the latest results for them, since one trial changes one part."""
-
-    def __init__(self, shape: Shape, chosen: Array | None = None) -> None:
-        self.shape, self.is_all = shape, chosen is None
-        self.chosen = np.arange(np.prod(shape[:-1], dtype=int)) if chosen is None else chosen
-        self.indices = np.unravel_index(self.chosen, shape[:-1]) if shape[:-1] else ()
-        self._results: OrderedDict[tuple[object, ...], Any] = OrderedDict()
-
-    @cached_property
-    def whole(self) -> "Positions":
-        return self if self.is_all else Positions(self.shape)
-
-    def remembered(self, compute: Callable[[], _T], *key: object) -> _T:
-        if key not in self._results:
-            self._results[key] = compute()
-        self._results.move_to_end(key)
-        if len(self._results) > _MOST_REMEMBERED:
-            self._results.popitem(last=False)
-        return self._results[key]
-
-    def places(self, operand: Operand, spots: list[Array] | None = None) -> Array:
-        """Of every channel of `operand` at these positions, or at the taps whose coordinates are `spots`."""
-        batch = self.indices[: len(self.indices) - len(spots or ())]
-        outer = operand.addressing.places(self.indices if spots is None else [*(at[:, None] for at in batch), *spots])
-        channels = self.shape[-1] if spots is None else operand.shape[-1]
-        outer = np.broadcast_to(outer, np.broadcast_shapes(outer.shape, (1,) if spots is None else (1, 1)))
-        return outer[..., None] + np.arange(channels) * operand.addressing.steps[-1]
-
-    def under_window(self, x: Operand, reach: Reach) -> tuple[Array, Array]:
-        """The raw values as [position, tap, channel], and which taps count as [position, tap, 1]."""
-
-        def gather() -> tuple[Array, Array]:
-            place = self.indices[len(self.indices) - reach.window.rank :]
-            spots, inside = reach.taps(place, x.values.shape[1:-1])
-            raw, inside = x.at(self.places(x, spots)), inside[..., None]
-            if isinstance(reach.padding, int):
-                return np.where(inside, raw, np.int32(reach.padding)), np.ones_like(inside)
-            return raw, inside
-
-        return self.remembered(gather, "window", x, reach)
 
 
 class Summing(ABC):
@@ -84,7 +37,7 @@ class Summing(ABC):
         if (count := min(len(positions.chosen) * gathered // _MOST_GATHERED, len(positions.chosen))) < 2:
             return self.sums(replica, positions)
         parts = np.array_split(positions.chosen, count)
-        return np.concatenate([self.sums(replica, Positions(positions.shape, part)) for part in parts])
+        return np.concatenate([self.sums(replica, positions.other(part)) for part in parts])
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +65,7 @@ class Products(Summing):
         def centred() -> Array:
             raw, inside = positions.under_window(replica.a, replica.window_reach)
             values = (replica.a.centred(raw) * inside).astype(FLOAT64)
+            positions.work.add(values.size / 8)
             return values.reshape(*values.shape[:2], -1, replica.second.shape[-1])
 
         return positions.remembered(centred, "inputs", replica.a, replica.reach)
@@ -122,6 +76,7 @@ class Products(Summing):
         def centred() -> Array:
             w, shape = replica.second, replica.second.shape
             values = w.centred(w.at(w.addressing.places(np.indices(shape, sparse=True)))).astype(FLOAT64)
+            positions.work.add(values.size / 2)
             return values.reshape(shape[0], -1, shape[-1])
 
         weights = positions.remembered(centred, "weights", replica.b)
@@ -146,11 +101,14 @@ class Products(Summing):
 
     def sums(self, replica: "Replica", positions: Positions) -> Array:
         inputs, weights = self.inputs(replica, positions), self.weights(replica, positions)
+        products = len(inputs) * weights.size
         if not self.product_register and not self.running_register:
+            positions.work.add(products / (400 if inputs.shape[2] == 1 else 8) + weights.size / 8)
             return self.contracted(inputs, weights).astype(INT64)
         register, start = self.running_register or (None, np.zeros(1, INT64))
         inputs, weights, total = inputs.astype(INT32), weights.astype(INT32), start
         for tap, channel in np.ndindex(weights.shape[1:]):
+            positions.work.add(len(inputs) * len(weights) / 3 - 2500)
             product = inputs[:, tap, self.groups, channel] * weights[:, tap, channel]
             total = total + (self.product_register.held(product) if self.product_register else product)
             total = register.held(total) if register else total
@@ -230,6 +188,7 @@ class Adding(Summing):
     def sums(self, replica: "Replica", positions: Positions) -> Array:
         operands, scalings = (replica.a, replica.second), replica.input_scalings
         values = [_elements(operand, positions) for operand in operands]
+        positions.work.add(2 * values[0].size)
         if self.formula == "integers":
             a, b = (
                 sign * scaling.stages(x.astype(INT64) << self.left_shift)["unclamped"].astype(INT64)
@@ -244,8 +203,9 @@ class Adding(Summing):
         if self.formula == "fused":
             ratios, zero_point = [scale / output_scale for scale in scales], replica.finish.zero_point
             offset = zero_point - sum(float(r) * x.zero_point for r, x in zip(ratios, operands, strict=True))
-            a, b = (x + operand.zero_point for x, operand in zip(values, operands, strict=True))
-            return fma(a, ratios[0], fma(b, ratios[1], np.float32(offset + self.offset))).astype(FLOAT64) - zero_point
+            raw = [x + operand.zero_point for x, operand in zip(values, operands, strict=True)]
+            total = fma(raw[0], ratios[0], fma(raw[1], ratios[1], np.float32(offset + self.offset)))
+            return total.astype(FLOAT64) - zero_point
         reals: list[Array] = [np.asarray(x, self.real) * scale for x, scale in zip(values, scales, strict=True)]
         if self.formula == "rounded apart":
             return np.add(*(replica.scaling.stages(x / output_scale)["unclamped"] for x in reals))

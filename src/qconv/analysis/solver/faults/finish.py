@@ -115,6 +115,9 @@ def _unwritten(clues: Clues) -> Iterator[Fault]:
     numbers, counts = np.unique(values[clues.wrong], return_counts=True)
     for number in {int(numbers[counts.argmax()]), 0}:
         same = values == number
+        if same[held].all():
+            detail, bits = f"nothing is written, and {number} stays", USUAL + 1 + A_NUMBER * bool(number)
+            yield Fault("unwritten", detail, bits, {"finish.constant": number})
         for region in regions_within(same | ~held, same & clues.wrong, replica.shape, replica.store.order):
             # Other faults pin values at the ends of the range, too.
             bits = (USUAL if number == 0 else USUAL + A_NUMBER) + region.bits

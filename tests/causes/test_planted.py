@@ -1,0 +1,53 @@
+"""`diff` names the mistakes that are planted in C kernels."""
+
+import functools
+
+import pytest
+
+import qconv
+from tests.causes.network import network, sample
+from tests.causes.planted import MISTAKES
+from tests.causes.rig import Device
+from tests.support.real_models import photo_input, real_file
+
+
+@functools.cache
+def loaded(content):
+    return Device(content), qconv.load(content, "tflite-micro")
+
+
+def faulty_layers(content, x, mistake, layer):
+    device, model = loaded(content)
+    return [each for each in qconv.diff(model, x, observed=device.run(x, mistake, layer)).layers if each.own.count]
+
+
+def established(layer):
+    return sorted(cause.kind for cause in layer.causes if cause.established)
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_the_cause_is_established(name):
+    mistake, x = MISTAKES[name], sample()
+    layer = loaded(network())[0].bitten(x, mistake)[0]
+    (found,) = faulty_layers(network(), x, mistake, layer)
+    assert (found.tensor, established(found)) == (layer, sorted(mistake.expected))
+
+
+def test_a_mistake_in_every_layer_is_named_in_each():
+    found = faulty_layers(network(), sample(), MISTAKES["conv_last_input_channel+conv_shift_off_by_one"], None)
+    assert {each.tensor: established(each) for each in found} == {
+        name: ["shift", "terms"] for name in ("stem", "down", "pointwise", "gate")
+    }
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", MISTAKES)
+@pytest.mark.parametrize("model", ["resnet8_cifar", "kws_dscnn"])
+def test_no_layer_of_a_published_model_gets_a_wrong_cause(model, name):
+    mistake, path = MISTAKES[name], real_file(f"{model}_int8.tflite")
+    content, x = path.read_bytes(), photo_input(qconv.load(path).inputs[0])
+    if not (layers := loaded(content)[0].bitten(x, mistake)):
+        pytest.skip("the mistake changes nothing in this model")
+    for layer in layers:
+        (found,) = faulty_layers(content, x, mistake, layer)
+        assert established(found) in ([], sorted(mistake.expected)), found.causes
