@@ -269,9 +269,9 @@ def test_the_least_recently_used_models_go(work, folder, monkeypatch, bound):
     assert size() <= most
 
 
-def test_a_model_larger_than_the_cache_leaves_the_others_there(work, folder, monkeypatch):
+def test_a_model_larger_than_the_cache_leaves_the_others_there(work, monkeypatch):
     work()
-    monkeypatch.setattr(cache.MODELS, "most_bytes", 2 * sum(path.stat().st_size for path in folder.iterdir()))
+    monkeypatch.setattr(cache.MODELS, "most_bytes", 2**20)  # a ninth of the weights below
     assert "compile_graph" in work(chain(1, channels=1024), np.ones((1, 4, 4, 1024), np.int8))
     assert work() == {}
 
