@@ -7,8 +7,9 @@ def single(name, kernel, description, *substitutions, kind):
     return Mistake(name, kernel, description, substitutions, (kind,))
 
 
-def pair(first, second):
-    a, b = parts = SINGLES[first], SINGLES[second]
+def pair(first, second, singles=None):
+    singles = singles or SINGLES
+    a, b = parts = singles[first], singles[second]
     assert a.kernel == b.kernel
     description, substitutions = f"{a.description} {b.description}", a.substitutions + b.substitutions
     return Mistake(f"{first}+{second}", a.kernel, description, substitutions, a.expected + b.expected, parts)
