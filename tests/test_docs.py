@@ -33,10 +33,11 @@ def test_python_examples_run(page, monkeypatch):
         exec(code, {})
 
 
-def test_the_readme_commands():
-    assert command(re.search(r"qconv run[^#]*", blocks("README.md", "sh")[0])[0]).returncode == 0
-    line, shown = blocks("README.md", "console")[0].split("\n", 1)
-    assert shown.removesuffix("...\n") in command(line.removeprefix("$ ")).stdout
+@pytest.mark.parametrize("block", blocks("README.md", "console"), ids=lambda block: block.split()[2])
+def test_the_readme_shows_what_its_commands_print(block):
+    line, shown = block.replace("\\\n", "").split("\n", 1)
+    printed = command(line.removeprefix("$ ")).stdout
+    assert [part for part in shown.split("...\n") if part not in printed] == []
 
 
 def test_every_public_name_is_documented():
