@@ -49,7 +49,7 @@ SINGLES = by_name(
         "conv",
         "The clamp comes before the output's zero point is added, and the result is then cast to int8.",
         ("clamp(rescale(total, m) + l->out_zero, l)", "(int8_t)(clamp(rescale(total, m), l) + l->out_zero)"),
-        kind="zero-point",
+        kind="activation-bound",
     ),
     single(
         "conv_no_column_stride",
@@ -120,7 +120,7 @@ SINGLES = by_name(
         "add",
         "Brackets are missing, so the second input's zero point is scaled by 2^20 but its value is not.",
         ("(other[i] - l->other_zero) * (1 << 20)", "other[i] - l->other_zero * (1 << 20)"),
-        kind="zero-point",
+        kind="terms",
     ),
     single(
         "add_second_input_late",

@@ -117,11 +117,13 @@ def _stage(account: Account, has_pattern: bool) -> Iterator[str]:
         stages = "what follows it" if replica.is_opaque else "the bias, the rescale or the clamp"
         yield f"the output rises with the {subject}, so that is right and the fault is in {stages}{_line(clues)}"
         return
-    if 4 * account.misses < clues.unclamped.sum() and not has_pattern and not _favours_ties(account):
-        return
     if largest <= 2:
         ties = ", and mostly near a tie, so precision is lost on the way" * _favours_ties(account)
         yield f"no value is off by more than {largest:.0f} ({np.mean(seen - right):+.2f} on average){ties}"
+    elif 4 * account.misses < clues.unclamped.sum() and not has_pattern:
+        if not _is_noise(account):
+            errors = f"{(seen - right).min():+.0f} to {(seen - right).max():+.0f}"
+            yield f"most values are right, and the others are off by {errors}, so only certain inputs set the fault off"
     elif isinstance(replica.summing, Products) and _is_linear(clues, replica.summing):
         yield "each channel is a weighted sum of the right inputs, so the fault is in the weights or their addresses"
     elif not has_pattern and not replica.is_opaque and not _is_noise(account):

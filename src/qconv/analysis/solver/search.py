@@ -27,6 +27,11 @@ AGAINST_CHANCE = 5.0
 _WORK_OF_SUSPECTS, _WORK_OF_FITS = 200_000, 400_000
 
 
+def as_good_as(bits: float) -> float:
+    """The bits below which another account is worth naming too. Any plausible fault is."""
+    return max(bits + CLOSE, PLAUSIBLE + 0.5)
+
+
 class _Lead(NamedTuple):
     account: Account
     left: float
@@ -55,7 +60,7 @@ class Search:
         """The bits from which an account is of no interest."""
         best = min((each.bits for each in self.solutions), default=np.inf)
         # Where the dump tells too little to establish anything, every plausible reading of it is wanted.
-        return max(best, PLAUSIBLE * (self._start.unexplained_bits < best + AGAINST_CHANCE)) + CLOSE
+        return as_good_as(max(best, PLAUSIBLE * (self._start.unexplained_bits < best + AGAINST_CHANCE)))
 
     def run(self, most_faults: int) -> None:
         start = self._start

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
+from itertools import product
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from qconv.analysis.solver.parts import Operand
 from qconv.analysis.solver.positions import Positions
 from qconv.arithmetic.expr import fma
 from qconv.arithmetic.register import Register
-from qconv.arithmetic.types import FLOAT32, FLOAT64, INT32, INT64, Array, DType, type_range
+from qconv.arithmetic.types import FLOAT32, FLOAT64, INT16, INT32, INT64, Array, DType, type_range
 
 if TYPE_CHECKING:
     from qconv.analysis.solver.replica import Replica
@@ -55,6 +56,8 @@ class Products(Summing):
     product_register: Register | None = None
     running_register: tuple[Register, Array] | None = None
     """What holds the sum after each term, and the sum that it starts from."""
+    paired_run: int | None = None
+    """If set, each run of so many terms goes in pairs, which clip at 16 bits. The input is taken as unsigned."""
 
     def terms(self, replica: "Replica") -> int:
         return math.prod(replica.second.shape[1:])
@@ -104,15 +107,27 @@ class Products(Summing):
         products = len(inputs) * weights.size
         if not self.product_register and not self.running_register:
             positions.work.add(products / (400 if inputs.shape[2] == 1 else 8) + weights.size / 8)
-            return self.contracted(inputs, weights).astype(INT64)
+            sums = self.contracted(inputs, weights).astype(INT64)
+            return sums + self._clipping(replica, positions, self.paired_run) if self.paired_run else sums
         register, start = self.running_register or (None, np.zeros(1, INT64))
         inputs, weights, total = inputs.astype(INT32), weights.astype(INT32), start
         for tap, channel in np.ndindex(weights.shape[1:]):
             positions.work.add(len(inputs) * len(weights) / 3 - 2500)
-            product = inputs[:, tap, self.groups, channel] * weights[:, tap, channel]
-            total = total + (self.product_register.held(product) if self.product_register else product)
+            term = inputs[:, tap, self.groups, channel] * weights[:, tap, channel]
+            total = total + (self.product_register.held(term) if self.product_register else term)
             total = register.held(total) if register else total
         return total - start
+
+    def _clipping(self, replica: "Replica", positions: Positions, run: int) -> Array:
+        unsigned = self.inputs(replica, positions) + (replica.a.zero_point - type_range(replica.a.dtype)[0])
+        weights, error = self.weights(replica, positions), np.zeros(1, INT64)
+        inputs = unsigned.swapaxes(1, 2).reshape(len(unsigned), unsigned.shape[2], -1, run)
+        weights = weights.reshape(len(weights), -1, run)
+        for at, first in product(range(weights.shape[1]), range(0, run - 1, 2)):
+            pair = self.contracted(inputs[:, None, :, at, first : first + 2], weights[:, None, at, first : first + 2])
+            positions.work.add(pair.size / 3)
+            error = error + (pair.clip(*type_range(INT16)) - pair).astype(INT64)
+        return error
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,5 +242,5 @@ class Multiplying(Summing):
         if self.output_scale is None:
             return reduce(self.operation, (_elements(x, positions).astype(INT64) for x in operands))
         reals = (_elements(x, positions).astype(self.real) * self.real.type(x.scale) for x in operands)
-        product, output_scale = reduce(np.multiply, reals), self.real.type(self.output_scale)
-        return product * (1 / output_scale) if self.by_reciprocal else product / output_scale
+        real, output_scale = reduce(np.multiply, reals), self.real.type(self.output_scale)
+        return real * (1 / output_scale) if self.by_reciprocal else real / output_scale

@@ -14,13 +14,15 @@ from qconv.analysis.solver.faults.fault import A_NUMBER, PLAUSIBLE, RARE, USUAL,
 from qconv.analysis.solver.faults.rescale import shifts
 from qconv.analysis.solver.parts import Operand, Scaling
 from qconv.analysis.solver.summing import Adding, Multiplying, Pooling
-from qconv.arithmetic.types import FLOAT32, FLOAT64, DType
+from qconv.arithmetic.types import FLOAT32, FLOAT64, DType, type_range
 
 
 def formula_faults(clues: Clues) -> Iterator[Fault]:
     replica, summing = clues.replica, clues.replica.summing
     if replica.b and not replica.reach:
         yield from _read_twice(replica.a, replica.b, isinstance(summing, Adding))
+        yield from _constant(clues, "a", replica.a)
+        yield from _constant(clues, "b", replica.b)
     if isinstance(summing, Adding):
         yield from _addition(clues, summing)
         yield from _in_floats(clues, "dequantizes, adds and quantizes", {"summing.formula": "real"})
@@ -48,6 +50,18 @@ def _read_twice(a: Operand, b: Operand, is_sum: bool) -> Iterator[Fault]:
         changes = changes | {f"{part}.zero_point": other.zero_point}
         gain = {f"{part}_scaling.gains": other.scale / own.scale} if is_sum else {}
         yield Fault("addressing", f"{other.name} is used for both", PLAUSIBLE + 1, changes | gain)
+
+
+def _constant(clues: Clues, part: str, operand: Operand) -> Iterator[Fault]:
+    """Many mistakes cut an input off, and the dump cannot tell them apart. So this must cost less than any two."""
+    if operand.dtype.kind == "f":
+        return
+    zeros, ones = (clues.effect({f"{part}.values": np.full_like(operand.values, each)}) for each in (0, 1))
+    amounts = clues.regression([ones - zeros], clues.exact + zeros)
+    fitted = [] if amounts is None else [int(np.clip(np.rint(amounts[0]), *type_range(operand.dtype)))]
+    for value in dict.fromkeys((0, *fitted)):
+        detail = f"{operand.name} has no effect, as if it were {value} everywhere"
+        yield Fault("terms", detail, PLAUSIBLE + bool(value), {f"{part}.values": np.full_like(operand.values, value)})
 
 
 def _in_floats(clues: Clues, words: str, changes: dict[str, Any]) -> Iterator[Fault]:

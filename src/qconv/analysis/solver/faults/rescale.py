@@ -23,6 +23,8 @@ def rescale_faults(clues: Clues) -> Iterator[Fault]:
     replica = clues.replica
     if replica.accumulator.bias.any():
         yield from _bias(clues)
+    if isinstance(replica.summing, Products) and replica.a.zero_point:
+        yield from _folded_zero_point(clues, replica.summing)
     own = clues.exact - replica.finish.zero_point
     gains = [1 + each[0] for each in (clues.regression([own]), clues.regression([own, np.ones(1)])) if each is not None]
     if isinstance(replica.summing, Pooling) and replica.summing.function == "mean":
@@ -108,6 +110,20 @@ def _bias(clues: Clues) -> Iterator[Fault]:
     yield Fault(
         "bias", "the bias is added after the rescale", PLAUSIBLE - 1, {"accumulator.bias_joins": "after the rescale"}
     )
+
+
+def _folded_zero_point(clues: Clues, summing: Products) -> Iterator[Fault]:
+    """A fast kernel multiplies the stored inputs, and takes the zero point times each filter's sum off the bias."""
+    replica, weights = clues.replica, summing.weights(clues.replica, clues.positions)
+    sums = weights.sum(axis=(1, 2)).astype(INT64)
+    options = [(wrong, f"{words} sum of weights", bits + 3) for wrong, words, bits in _misreadings(sums)]
+    options += [(Register(8, "wrap").held(sums), "a sum of weights that wraps in 8 bits", RARE)]
+    options += [(weights[:, 0].sum(axis=1).astype(INT64), "the weights of the first tap only", RARE)]
+    for wrong, words, bits in options:
+        bias = replica.accumulator.bias + replica.a.zero_point * (sums - wrong)
+        yield Fault(
+            "bias", f"the input zero point is folded into the bias with {words}", bits, {"accumulator.bias": bias}
+        )
 
 
 def shifts(clues: Clues, part: str, whose: str, gains: list[float]) -> Iterator[Fault]:
@@ -196,15 +212,17 @@ def _by_reciprocal(bits: int, whole: np.ufunc, totals: Array, divisors: Array) -
     return totals * whole(2**bits / divisors) / 2**bits
 
 
-def _chosen(least: Array, greatest: Array, number_bits: float) -> Iterator[tuple[Array, str, float]]:
+def _chosen(least: Array, greatest: Array) -> Iterator[tuple[Array, str, float]]:
     """Numbers within each channel's interval: one for all, or else 0 wherever that will do. With where they apply."""
     if (least > greatest).any():
         return
-    if least.max() <= greatest.min():
-        yield np.array([(least.max() + greatest.min()) // 2]), "", number_bits
+    if (low := least.max()) <= (high := greatest.min()):
+        # A number takes as many bits as the dump pins down.
+        digits = min(np.log2(1 + abs(low + high) / (high - low + 1)), 2 * A_NUMBER)
+        yield np.array([(low + high) // 2]), "", A_NUMBER / 2 + float(digits)
     elif (changed := (least > 0) | (greatest < 0)).any():
         where, bits = ("every channel", 0.0) if changed.all() else choice_words(changed, "channel")
-        yield np.where(changed, (least + greatest) // 2, 0), f" in {where}", bits + number_bits * changed.sum()
+        yield np.where(changed, (least + greatest) // 2, 0), f" in {where}", bits + 2 * A_NUMBER * changed.sum()
 
 
 def _span(numbers: Array, changes: Array, form: str) -> str:
@@ -218,9 +236,9 @@ def _fitted_offsets(clues: Clues) -> Iterator[Fault]:
     if replica.accumulator.bias_joins != "first":
         return
     fitting = clues.settings_that_fit(lambda totals, offsets: replica.finished(totals + offsets).output, 24)
-    for offsets, where, bits in _chosen(*fitting, 2 * A_NUMBER):
+    for offsets, where, bits in _chosen(*fitting):
         detail = f"the sums are off by a constant{where}, as with another bias: {_span(offsets, offsets, '+,d')}"
-        yield Fault("bias", detail, RARE + bits, {"accumulator.bias": replica.accumulator.bias + offsets})
+        yield Fault("bias", detail, PLAUSIBLE + bits, {"accumulator.bias": replica.accumulator.bias + offsets})
 
 
 def _fitted_gains(clues: Clues) -> Iterator[Fault]:
@@ -229,7 +247,7 @@ def _fitted_gains(clues: Clues) -> Iterator[Fault]:
     def output(totals: Array, powers: Array) -> Array:
         return replica.changed({"scaling.gains": now * 2.0 ** (powers / 2**_GAIN_BITS)}).finished(totals).output
 
-    for powers, where, bits in _chosen(*clues.settings_that_fit(output, _GAIN_BITS + 3, is_signed=True), 2 * A_NUMBER):
+    for powers, where, bits in _chosen(*clues.settings_that_fit(output, _GAIN_BITS + 3, is_signed=True)):
         gains = 2.0 ** (powers / 2**_GAIN_BITS)
         detail = f"the multiplier{where} is {_span(gains, powers, '.5g')} times the right one"
         yield Fault("multiplier", detail, PLAUSIBLE + bits, {"scaling.gains": now * gains})

@@ -9,7 +9,7 @@ import numpy as np
 
 from qconv.analysis.causes import CauseKind, tie_words
 from qconv.analysis.solver.clues import Clues
-from qconv.analysis.solver.faults.fault import PLAUSIBLE, RARE, USUAL, Fault
+from qconv.analysis.solver.faults.fault import A_NUMBER, PLAUSIBLE, RARE, USUAL, Fault
 from qconv.analysis.solver.parts import Nudge, Nudges
 from qconv.analysis.solver.replica import Replica
 from qconv.analysis.solver.summing import Adding
@@ -137,15 +137,23 @@ def _best(misses: Array) -> list[Nudge]:
 
 def _nudged(nudges: Nudges) -> Fault | None:
     below, above, split, is_second = nudges
-    early, bits = " once the zero point is added" * (abs(split) > 0.5), PLAUSIBLE + 1.0
+    early, bits = " once the zero point is added" * (abs(split) > 0.5), PLAUSIBLE + _oddness(above)
     if split % 1:
         detail = f"a half is added before a cut toward zero, which fails for results that are negative{early}"
         bits = USUAL + 1
+    elif below == (1 - above.amount, not above.is_just_under):
+        detail, bits = f"the size of each result{early} is {_NUDGES[above]}", bits + 1
     elif below != above:
         detail = f"results that are negative{early} are {_NUDGES[below]}, and others {_NUDGES[above]}"
+        bits += 1 + _oddness(below)
     elif above.amount % 1 == 0.5 and above.amount != 0.5:
         return None  # that is another zero point
     else:
-        detail, bits = f"results are {_NUDGES[above]}", PLAUSIBLE
+        detail = f"results are {_NUDGES[above]}"
     kind: CauseKind = "tie-direction" if below.amount == above.amount == 0.5 else "rounding"
     return Fault(kind, detail, bits + is_second / 2 + bool(early), {"finish.nudges": nudges})
+
+
+def _oddness(nudge: Nudge) -> float:
+    """An odd amount is a fitted number. If it were cheap, it would stand in for any small error in the sums."""
+    return 0 if nudge.amount in (0, 0.5, 1) else A_NUMBER

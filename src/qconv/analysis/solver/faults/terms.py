@@ -121,6 +121,12 @@ def _overruns(replica: Replica) -> Iterator[Fault]:
             changes |= {"a.extent": (*replica.a.shape[:-1], extent[-1])} if extent[-1] != shape[-1] else {}
         loops = " and the ".join(f"{names[axis].name}s" for axis in axes)
         yield Fault("terms", f"the loop over the {loops} runs once too often", PLAUSIBLE, changes)
+    for width in (4, 8, 16, 32) if is_dense else ():
+        if (depth := -(-shape[-1] // width) * width) > shape[-1] + 1:
+            changes = dict.fromkeys(("summing.counts", "summing.tap_weights", "summing.weight_errors"))
+            changes |= {"a.extent": (*replica.a.shape[:-1], depth), "b.extent": (*shape[:-1], depth)}
+            detail = f"the loop over the input channels runs on to {depth}, as a whole number of vectors would"
+            yield Fault("terms", detail, PLAUSIBLE + 1, changes)
 
 
 def _not_reset(replica: Replica) -> Iterator[Fault]:
@@ -194,7 +200,8 @@ def _pairing(matrix: Array, name: str, scope: str, field: str) -> Iterator[Fault
         rows, columns = np.nonzero(matrix)
         changed = np.isin(rows, np.flatnonzero((matrix != np.eye(len(matrix))).any(axis=1)))
         rows, columns = rows[changed], columns[changed]
-        detail = f"{scope}{name}s {listed(rows, 9)} meet the weights of {listed(columns, 9)}"
+        subject = f"{name}s {listed(rows, 9)} meet" if len(rows) > 1 else f"{name} {rows[0]} meets"
+        detail = f"{scope}{subject} the weights of {listed(columns, 9)}"
         yield Fault("addressing", detail, PLAUSIBLE + len(rows) * np.log2(len(matrix)) / 2 + 1, {field: matrix})
 
 
@@ -239,3 +246,7 @@ def _widths(clues: Clues) -> Iterator[Fault]:
         for overflow in ("wrap", "saturate"):
             changes = {"summing.product_register": Register(width // 2, overflow)}  # type: ignore[arg-type]
             yield Fault("operand-width", f"each product has {width // 2} bits, and {overflow}s", PLAUSIBLE, changes)
+        terms, depth = replica.summing.terms(replica), replica.second.shape[-1]
+        for run in dict.fromkeys((terms, depth if depth % 2 else terms)) if width == 16 else ():
+            detail = "pairs of products clip at 16 bits, as in pmaddubsw"
+            yield Fault("16-bit-clipping", detail, PLAUSIBLE - 1, {"summing.paired_run": run})

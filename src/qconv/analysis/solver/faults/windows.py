@@ -129,4 +129,5 @@ def _padding(clues: Clues) -> Iterator[Fault]:
         ("ends the window", "the first tap in the padding ends the window, as `break` would"),
         ("keeps the weight", "a tap in the padding is skipped without moving on to the next weights"),
     ):
-        yield Fault("bounds-check", words, PLAUSIBLE + 1, {"reach.at_padding": action})
+        kind: CauseKind = "addressing" if action == "keeps the weight" else "bounds-check"
+        yield Fault(kind, words, PLAUSIBLE + 1, {"reach.at_padding": action})
