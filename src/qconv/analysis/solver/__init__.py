@@ -17,7 +17,7 @@ from qconv.analysis.solver.evidence import Account, Evidence
 from qconv.analysis.solver.faults.fault import PLAUSIBLE, Fault
 from qconv.analysis.solver.faults.rounding import rule_of_profile
 from qconv.analysis.solver.partial import partial_finding
-from qconv.analysis.solver.search import AGAINST_CHANCE, CLOSE, Search, as_good_as
+from qconv.analysis.solver.search import AGAINST_CHANCE, CLOSE, Search
 from qconv.analysis.solver.site import Site
 from qconv.arithmetic.types import Array
 
@@ -65,7 +65,7 @@ class Solver:
         wrong = right.in_memory(right.wrong, search.evidence.held).reshape(shape)
         fitting = sorted(search.solutions, key=lambda each: each.bits)
         if fitting and (sure := _established(best := fitting[0], fitting)):
-            fitting = [each for each in fitting if each.bits < as_good_as(best.bits)]
+            fitting = [each for each in fitting if _is_an_alternative(each, best)]
             self.familiar.update(fault.family for fault in sure)
             stated = {fault.words for fault in best.faults}
             others = dict.fromkeys(filter(None, (_words(each, stated) for each in fitting)))
@@ -98,6 +98,10 @@ def _established(account: Account, fitting: list[Account]) -> list[Fault]:
         is_rounding = (np.abs(rest.seen.values - rest.result.output)[rest.wrong] <= 1).all()
         return sure if is_rounding and rest.misses < _SHARE_IN_DOUBT * right.misses else []
     return sure
+
+
+def _is_an_alternative(account: Account, best: Account) -> bool:
+    return account.bits < best.bits + CLOSE or (account.bits < PLAUSIBLE and _kinds(account) != _kinds(best))
 
 
 def _guess(fitting: list[Account]) -> tuple[CauseKind, str]:

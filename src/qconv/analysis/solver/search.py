@@ -27,11 +27,6 @@ AGAINST_CHANCE = 5.0
 _WORK_OF_SUSPECTS, _WORK_OF_FITS = 200_000, 400_000
 
 
-def as_good_as(bits: float) -> float:
-    """The bits below which another account is worth naming too. Any plausible fault is."""
-    return max(bits + CLOSE, PLAUSIBLE + 0.5)
-
-
 class _Lead(NamedTuple):
     account: Account
     left: float
@@ -59,8 +54,8 @@ class Search:
     def _bar(self) -> float:
         """The bits from which an account is of no interest."""
         best = min((each.bits for each in self.solutions), default=np.inf)
-        # Where the dump tells too little to establish anything, every plausible reading of it is wanted.
-        return as_good_as(max(best, PLAUSIBLE * (self._start.unexplained_bits < best + AGAINST_CHANCE)))
+        # Any usual fault that fits is worth naming. Where the dump tells too little, so is any plausible one.
+        return max(best + CLOSE, PLAUSIBLE + CLOSE * (self._start.unexplained_bits < best + AGAINST_CHANCE))
 
     def run(self, most_faults: int) -> None:
         start = self._start
