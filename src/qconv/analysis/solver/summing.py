@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from itertools import product
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
@@ -121,10 +120,10 @@ class Products(Summing):
     def _clipping(self, replica: "Replica", positions: Positions, run: int) -> Array:
         unsigned = self.inputs(replica, positions) + (replica.a.zero_point - type_range(replica.a.dtype)[0])
         weights, error = self.weights(replica, positions), np.zeros(1, INT64)
-        inputs = unsigned.swapaxes(1, 2).reshape(len(unsigned), unsigned.shape[2], -1, run)
-        weights = weights.reshape(len(weights), -1, run)
-        for at, first in product(range(weights.shape[1]), range(0, run - 1, 2)):
-            pair = self.contracted(inputs[:, None, :, at, first : first + 2], weights[:, None, at, first : first + 2])
+        inputs = unsigned.swapaxes(1, 2).reshape(len(unsigned), 1, unsigned.shape[2], -1)
+        weights = weights.reshape(len(weights), 1, -1)
+        for first in (at for at in range(weights.shape[-1] - 1) if at % run % 2 == 0 and (at + 1) % run):
+            pair = self.contracted(inputs[..., first : first + 2], weights[..., first : first + 2])
             positions.work.add(pair.size / 3)
             error = error + (pair.clip(*type_range(INT16)) - pair).astype(INT64)
         return error
