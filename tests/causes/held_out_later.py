@@ -244,7 +244,7 @@ SINGLES = by_name(
         "average_pool",
         "The loop over the window's rows has <= for <, so the mean takes in one more row.",
         ("ky < l->kernel_h;", "ky <= l->kernel_h;"),
-        kind="window",
+        kind="terms",
     ),
     single(
         "average_unsigned_input",

@@ -45,6 +45,20 @@ def test_a_cause_relates_the_device_to_the_truth(mistake, layer, words):
     assert words in cause.detail
 
 
+@pytest.mark.parametrize("name", ["flat", "hidden"])
+def test_an_image_that_is_flattened_with_its_channels_first(name):
+    tensors = {"flat": RIGHT["average_pool"].transpose(0, 3, 1, 2).reshape(1, -1)}
+    tensors["hidden"] = DEVICE.layers["hidden"].run(tensors)
+    observed = up_to("average_pool", RIGHT["average_pool"]) | {name: tensors[name]}
+    (cause,) = qconv.diff(MODEL, X, observed=observed).layers[-1].causes
+    assert (cause.kind, cause.established) == ("swapped-layout", True)
+
+
+def test_words_that_were_stored_in_the_other_byte_order():
+    (cause,) = causes("stem", RIGHT["stem"].ravel().view(np.uint32).byteswap().view(np.int8))
+    assert cause.detail == "the bytes of each 32-bit word are in reverse order"
+
+
 def test_a_fault_that_strikes_only_a_tail_says_where():
     values = RIGHT["gate"].copy()
     values[..., 16:] = DEVICE.run(X, MISTAKES["conv_no_bias"], "gate")["gate"][..., 16:]

@@ -68,6 +68,9 @@ def restorations(observed: Array) -> Iterator[tuple[CauseKind, str, Array]]:
         yield "swapped-layout", f"the values are stored {words}", restored
     if observed.dtype.kind in "iu" and observed.dtype.itemsize == 1:
         flipped = (observed.view(np.uint8) ^ np.uint8(128)).view(observed.dtype)
+        for width in (width for width in (2, 4, 8) if observed.size % width == 0):
+            swapped = observed.reshape(-1, width)[:, ::-1].reshape(observed.shape)
+            yield "swapped-layout", f"the bytes of each {8 * width}-bit word are in reverse order", swapped
         yield "signedness", "every value is off by 128, as between int8 and uint8", flipped
 
 

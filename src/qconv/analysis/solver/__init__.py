@@ -71,9 +71,9 @@ class Solver:
             others = dict.fromkeys(filter(None, (_words(each, stated) for each in fitting)))
             return Solution(_causes(best, sure, wrong), tuple(others), _stages(best, shape))
         found = partial_finding(right, search.leads, has_known_input)
-        is_a_tie = found and found[0] == "near-tie"
-        if fitting and has_known_input and not is_a_tie and _is_worth_naming(fitting[0], right):
+        if fitting and has_known_input and _is_worth_naming(fitting[0], right):
             kind, guess = _guess(fitting)
+            kind = "near-tie" if found and found[0] == "near-tie" else kind
             found = kind, f"{found[1]}; {guess}" if found else guess
         causes = [(Cause(*found, int(wrong.sum()), established=False), wrong)] if found else []
         return Solution(causes, is_complete=search.is_complete)

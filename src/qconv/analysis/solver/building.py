@@ -21,6 +21,7 @@ from qconv.graph import quantized
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.conv import Conv, TransposedConv
 from qconv.graph.ops.map import Map
+from qconv.graph.ops.movement import Reshape
 from qconv.graph.ops.reduction import Pool, Reduce
 from qconv.graph.tensor import Quantization, Shape
 from qconv.graph.window import Window
@@ -80,7 +81,15 @@ class _Builder:
             step * (size > 1 or not is_broadcast) for step, size in zip(addressing.steps, x.shape, strict=True)
         )
         scale = self._quantization(name).scale
-        return Operand(words, x, image_axes(x.ndim), replace(addressing, steps=steps), x.dtype, zero_point, scale)
+        operand = Operand(words, x, image_axes(x.ndim), replace(addressing, steps=steps), x.dtype, zero_point, scale)
+        return replace(operand, image=self._unflattened(name))
+
+    def _unflattened(self, name: str) -> Shape | None:
+        node = next((each for each in self.graph.nodes if each.output == name), None)
+        if len(self.graph.tensors[name].shape) > 2 or node is None or not isinstance(node.op, Reshape):
+            return None
+        before = self.graph.tensors[node.inputs[0]].shape
+        return before if len(before) > 2 else self._unflattened(node.inputs[0])
 
     def _assembled(self, **parts: Any) -> Replica:
         shape = self.with_channels_last(self.values[self.node.output]).shape
@@ -133,7 +142,8 @@ class _Builder:
         if self.values[self.node.inputs[0]].dtype.kind == "f":
             return
         if op.function == "max" or (op.finish and op.finish.formula is quantized.average):
-            centre, summing = settings.get("centre", 0), Pooling("max" if op.function == "max" else "mean")
+            centre = settings.get("centre", 0)
+            summing = Pooling("max" if op.function == "max" else "mean", zero_point=x.zero_point - centre)
             finish = self._real(real_rule(settings.get("rounding", "half-away")), centre, op.bounds)
             yield self._assembled(summing=summing, **self._windowed(op.window, centre), **finish)
         elif op.finish and op.finish.formula is quantized.float_average:

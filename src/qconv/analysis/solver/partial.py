@@ -43,7 +43,8 @@ def _near_ties(account: Account) -> str:
         or distance > 0.25 + _NEAR_A_TIE
     ):
         return ""
-    return f"each is one step off, and its exact value lies within {distance:.2g} of a step from a tie"
+    place = f"lies within {distance:.2g} of a step from a tie" if distance else "is a tie"
+    return f"each is one step off, and its exact value {place}"
 
 
 def _where(account: Account) -> Iterator[str]:
@@ -165,7 +166,9 @@ def _line(clues: Clues) -> str:
 
 def _is_linear(clues: Clues, summing: Products) -> bool:
     free = clues.unclamped & clues.wrong.any(axis=0)
-    channel = int(free.sum(axis=0).argmax())
+    channel = int((free & clues.wrong).sum(axis=0).argmax())
+    if 4 * (free & clues.wrong)[:, channel].sum() < free[:, channel].sum():
+        return False  # the right weights would fit
     rows = np.flatnonzero(free[:, channel])[: 8 * summing.terms(clues.replica)]
     if len(rows) < 1.5 * summing.terms(clues.replica) + FEWEST_FOR_A_CHANNEL or summing.terms(clues.replica) > 1024:
         return False

@@ -34,6 +34,8 @@ class Operand:
     """What becomes of each value as it is read."""
     extent: Shape | None = None
     """How far the loops over it run, if not over its shape."""
+    image: Shape | None = None
+    """Its shape in memory before it was flattened."""
 
     @property
     def shape(self) -> Shape:
@@ -188,5 +190,6 @@ class Finish:
     high: int
     nudges: Nudges | None = None
     """In place of the last rounding."""
+    before_clamp: Callable[[Array], Array] | None = None
     flips_sign_bit: bool = False
     constant: int | None = None

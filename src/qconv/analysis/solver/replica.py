@@ -107,7 +107,8 @@ class Replica:
             unclamped = self.scaling.stages(totals, finish.zero_point)["unclamped"].astype(INT64)
         if self.accumulator.bias_joins == "after the rescale":
             unclamped = unclamped + self.accumulator.bias
-        output = np.minimum(np.maximum(unclamped, finish.low), finish.high)
+        output = finish.before_clamp(unclamped) if finish.before_clamp else unclamped
+        output = np.minimum(np.maximum(output, finish.low), finish.high)
         if finish.flips_sign_bit:
             output = output ^ 1 << 8 * finish.dtype.itemsize - 1
         if finish.constant is not None:

@@ -143,6 +143,8 @@ class Pooling(Summing):
     """Whether each value is divided, toward zero, before it is added."""
     output_scale: float | None = None
     """Set if the mean is taken of dequantized values in float32."""
+    zero_point: int = 0
+    """Of the input, if the right kernel has no use for it."""
 
     @property
     def combine(self) -> np.ufunc:  # type: ignore[override]

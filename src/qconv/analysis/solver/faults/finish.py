@@ -9,6 +9,7 @@ from qconv.analysis.solver.faults.fault import A_NUMBER, PLAUSIBLE, RARE, USUAL,
 from qconv.analysis.solver.faults.operands import other_zero_points, wrong_zero_point
 from qconv.analysis.solver.regions import regions_within
 from qconv.analysis.solver.summing import Pooling
+from qconv.arithmetic.register import Register
 from qconv.arithmetic.types import INT32, type_range
 
 _NO_LOW, _NO_HIGH = type_range(INT32)
@@ -17,6 +18,7 @@ _NO_LOW, _NO_HIGH = type_range(INT32)
 def finish_faults(clues: Clues) -> Iterator[Fault]:
     yield from _zero_point(clues)
     yield from _clamp(clues)
+    yield from _before_clamp(clues)
     yield from _unwritten(clues)
     if clues.replica.finish.dtype.itemsize == 1:
         yield Fault(
@@ -27,6 +29,12 @@ def finish_faults(clues: Clues) -> Iterator[Fault]:
 def _zero_point(clues: Clues) -> Iterator[Fault]:
     replica, finish = clues.replica, clues.replica.finish
     right, known = finish.zero_point, other_zero_points(replica)
+    if isinstance(replica.summing, Pooling) and not right and (unused := replica.summing.zero_point):
+        known = {unused: "that of the input"} | known
+        detail = f"the zero point {unused} is subtracted from each value, and not added back"
+        yield Fault("zero-point-missing", detail, USUAL + 1, {"a.zero_point": unused})
+        detail = f"the zero point {unused} is subtracted from each value and added to the result, which moves the ties"
+        yield Fault("tie-direction", detail, USUAL + 1, {"a.zero_point": unused, "finish.zero_point": unused})
     left = (clues.seen.values - clues.result.unclamped)[clues.unclamped]
     fitted = [right + int(np.median(left))] if left.size else []
     for wrong in dict.fromkeys((-right, 0, 2 * right, right + 128, right - 128, *known, *fitted)):
@@ -108,6 +116,19 @@ def _clamp(clues: Clues) -> Iterator[Fault]:
     yield Fault(
         "activation-bound", f"the upper clamp is {highest + 1}, which wraps", PLAUSIBLE, {"finish.high": highest + 1}
     )
+
+
+def _before_clamp(clues: Clues) -> Iterator[Fault]:
+    finish = clues.replica.finish
+    zero, field = finish.zero_point, "finish.before_clamp"
+    detail = f"the result is cast to {finish.dtype} before the clamp, so it wraps"
+    yield Fault("no-saturation", detail, USUAL + 1.5, {field: lambda x: x.astype(finish.dtype).astype(x.dtype)})
+    register = Register(8 * finish.dtype.itemsize, "wrap")
+    detail = f"the result wraps in {register.bits} bits before the zero point is added"
+    yield Fault("no-saturation", detail, PLAUSIBLE, {field: lambda x: register.held(x - zero) + zero})
+    detail = "negative results become large and positive, as after a shift of an unsigned number"
+    yield Fault("signedness", detail, PLAUSIBLE, {field: lambda x: np.where(x < zero, _NO_HIGH, x)})
+    yield Fault("signedness", "results lose their sign", RARE, {field: lambda x: np.abs(x - zero) + zero})
 
 
 def _unwritten(clues: Clues) -> Iterator[Fault]:

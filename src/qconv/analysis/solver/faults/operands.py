@@ -1,6 +1,7 @@
 """Faults in reading an input or the weights, and in storing the output: addresses, signs, zero points and widths."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -13,7 +14,7 @@ from qconv.analysis.solver.parts import Operand
 from qconv.analysis.solver.replica import Replica
 from qconv.analysis.solver.summing import Pooling, Products
 from qconv.arithmetic.register import Register
-from qconv.arithmetic.types import Array
+from qconv.arithmetic.types import Array, type_range
 
 _ALTERATIONS: dict[str, Callable[[Array], Array]] = {
     "without the lowest bit": lambda x: x & ~1,
@@ -31,6 +32,7 @@ _ALTERATIONS: dict[str, Callable[[Array], Array]] = {
 
 def operand_faults(clues: Clues) -> Iterator[Fault]:
     replica = clues.replica
+    yield from _flattenings(replica.a)
     if replica.is_opaque:
         return
     for part, operand in _operands(replica).items():
@@ -44,9 +46,15 @@ def operand_faults(clues: Clues) -> Iterator[Fault]:
             yield Fault(kind, detail, _bits(slip) + (not is_weights), {f"{part}.addressing": slip.addressing})
         yield from _rotations(part, operand, subject)
         if operand.dtype.kind != "f":
+            yield from _byte_orders(part, operand, subject)
             yield from _alterations(part, subject)
             yield from _types({part: operand}, subject)
             yield from _zero_points(clues, part, operand, is_weights)
+    if isinstance(replica.summing, Pooling) and not replica.a.zero_point:
+        # A pool's result has its input's type, so one wrong declaration changes both.
+        usual = next(_types({"a": replica.a}, "the input and the output are"))
+        low, high = type_range(usual.changes["a.dtype"])
+        yield replace(usual, changes={**usual.changes, "finish.low": low, "finish.high": high})
     if replica.b and replica.a.dtype.kind != "f":
         both = "the input and the weights are" if replica.reach else "both inputs are"
         yield from _types(_operands(replica), both)
@@ -81,6 +89,24 @@ def _rotations(part: str, operand: Operand, subject: str) -> Iterator[Fault]:
         if size > 2:
             detail = f"{subject} read one {operand.axes[axis].name} {words}, wrapping around"
             yield Fault("addressing", detail, RARE + 2, {f"{part}.values": np.roll(operand.values, step, axis)})
+
+
+def _flattenings(x: Operand) -> Iterator[Fault]:
+    """A converter orders a fully connected layer's weights for its own layout."""
+    for source, goal, words in ((-1, 1, "last axis first"), (1, -1, "first axis last")) if x.image else ():
+        values = np.moveaxis(x.values.reshape(x.image or ()), source, goal).reshape(x.values.shape)
+        detail = f"each sample of {list(x.image or ())} is flattened with its {words}, as between NHWC and NCHW"
+        yield Fault("swapped-layout", detail, USUAL + 1, {"a.values": values})
+
+
+def _byte_orders(part: str, operand: Operand, subject: str) -> Iterator[Fault]:
+    order = operand.addressing.order
+    stored = operand.values.transpose(order)
+    for width in (2, 4, 8) if operand.dtype.itemsize == 1 else ():
+        swapped = np.pad(stored.ravel(), (0, width))[np.arange(stored.size) ^ width - 1]
+        values = swapped.reshape(stored.shape).transpose(np.argsort(order))
+        detail = f"{subject} read with the bytes of each {8 * width}-bit word in reverse order"
+        yield Fault("addressing", detail, PLAUSIBLE + (width != 4), {f"{part}.values": values})
 
 
 def _alterations(part: str, subject: str) -> Iterator[Fault]:

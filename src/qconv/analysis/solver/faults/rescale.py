@@ -146,6 +146,8 @@ def _multipliers(clues: Clues) -> Iterator[Fault]:
     fractions = np.frexp(real)[0]
     yield Fault("multiplier", "the multiplier is negated", RARE, {"scaling.gains": -1.0})
     if not replica.is_opaque and right.rule.is_fixed_point:
+        detail = "the rescale gives 0, as when its product is cut to 32 bits or its multiplier is never set"
+        yield Fault("multiplier", detail, USUAL + 1, {"scaling.gains": 0.0})
         yield Fault("shift", "the shift goes the wrong way", PLAUSIBLE, {"scaling.doublings": -2 * shifts})
         yield Fault("shift", "the shift is left out", PLAUSIBLE, {"scaling.doublings": -shifts})
         yield Fault("shift", "a shift to the left is left out", PLAUSIBLE - 1, {"scaling.doublings": -shifts.clip(0)})
