@@ -1,5 +1,6 @@
 """Works through a stream of items, here or on a Dask cluster, with only a few of them in memory at a time."""
 
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -22,7 +23,9 @@ class Workers(Generic[_Shared]):
     def __init__(self, shared: _Shared, client: Any = None) -> None:
         self._client = client
         # A task, not scattered data, so that the cluster can make it again if a worker dies.
-        self._shared = shared if client is None else client.submit(_itself, shared, pure=False)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            self._shared = shared if client is None else client.submit(_itself, shared, pure=False)
 
     def map(self, work: Callable[[_Shared, _Item], _Result], items: Iterable[_Item]) -> Iterator[tuple[_Item, _Result]]:
         """Each item with its result, in order."""
@@ -70,9 +73,12 @@ def workers_at(scheduler: str | None, shared: _Shared) -> Iterator[Workers[_Shar
         return
     try:
         from distributed import Client
+        from distributed.comm import get_address_host_port
     except ImportError:
         raise UnsupportedError("scheduler: this needs Dask: pip install 'qconv[dask]'") from None
     try:
+        if not scheduler.startswith("inproc://"):
+            get_address_host_port(scheduler)  # a Client that fails on its address hangs when it is collected
         client = Client(scheduler, timeout=10, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise FileError(f"scheduler: cannot reach Dask at {scheduler!r}: {error}") from None
