@@ -46,6 +46,11 @@ def test_json():
     assert [name for name in fields if f"`{name}`" not in guide] == []
 
 
+def test_the_preprocessing_of_images_is_told(tmp_path):
+    shutil.copy(EXAMPLES / "digit.png", tmp_path)
+    assert "(pixel - 10) / 20" in text_of("accuracy", TFLITE, tmp_path, "--mean", 10, "--std", 20)
+
+
 def test_the_page_never_replaces_an_input():
     assert "also an input" in error_of("accuracy", *MISCALIBRATED, *AGAINST, "--html", AGAINST[3])
 
@@ -90,6 +95,7 @@ def test_the_page_in_a_browser(hostile, tmp_path):
     dom = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=True).stdout
     assert re.search(r"<h1>.*Look first at #1 FULLY_CONNECTED: range too narrow\.</h1>", dom)
     assert escape("</script>[red]") in dom
+    assert re.search(r'<svg id="harm".*<rect class="outside"[^>]*><title>#1 FULLY_CONNECTED: ', dom, re.DOTALL)
     pixels = np.asarray(Image.open(tmp_path / "shot.png").convert("RGB"))
     for colour in ((213, 94, 0), (0, 114, 178)):  # the values outside the range and inside it
         assert (pixels == colour).all(axis=-1).sum() > 2000

@@ -92,7 +92,7 @@ def test_a_bias_that_no_longer_fits_its_scale_is_pointed_out():
     sound, broken = (rescaled(quantized(FLOAT, "QOperator"), joined=factor) for factor in (1, 30))
     assert not any("does not explain" in each for each in qconv.accuracy(sound, X, None, FLOAT).remarks)
     assert any(
-        "does not explain how far 'mix_quantized'" in each for each in qconv.accuracy(broken, X, None, FLOAT).remarks
+        "explain the error of 'mix_quantized'" in each for each in qconv.accuracy(broken, X, None, FLOAT).remarks
     )
 
 
@@ -158,3 +158,19 @@ def test_a_float_model_with_other_weights_is_pointed_out():
     result = qconv.accuracy(quantized(FLOAT), X, float_model=twin.SerializeToString())
     assert result.unpaired == ("mix_w_quantized",)
     assert any("other weights than 'mix_w_quantized'" in each for each in result.remarks)
+
+
+def test_steps_that_an_optimizer_merged_are_paired():
+    def network(halves):
+        nodes = [helper.make_node("Mul", ["image", "small"], [name]) for name in dict.fromkeys(halves)]
+        nodes += [helper.make_node(kind, ["image", x], [kind]) for kind, x in zip(("Sub", "Add"), halves, strict=True)]
+        return model_of(nodes, {"small": np.float32(0.1)}, {"image": [1, 3, 8, 8]}, ["Sub", "Add"])
+
+    merged = onnx.load_from_string(network(["half", "half"]))
+    for at, node in reversed(list(enumerate(merged.graph.node))):
+        name, node.output[0] = node.output[0], f"{node.output[0]} exact"
+        merged.graph.node.insert(at + 1, helper.make_node("QuantizeLinear", [node.output[0], "s"], [f"{name} codes"]))
+        merged.graph.node.insert(at + 2, helper.make_node("DequantizeLinear", [f"{name} codes", "s"], [name]))
+    merged.graph.initializer.append(numpy_helper.from_array(np.float32(1 / 200), "s"))
+    found = rows(qconv.accuracy(merged.SerializeToString(), X, None, network(["half", "again"])))
+    assert [found[f"{kind} exact"].float_tensor for kind in ("Sub", "Add")] == ["Sub", "Add"]

@@ -10,15 +10,16 @@ from tests.support.real_models import corpus_file, real_file
 CONVOLUTIONS = 47
 
 
+@pytest.mark.parametrize("size", [160, 224])  # it was calibrated at 160, and 224 overruns many ranges
 @pytest.mark.parametrize(
     "index", [pytest.param(at, marks=pytest.mark.tools if at == 3 else pytest.mark.sweep) for at in range(CONVOLUTIONS)]
 )
-def test_a_widened_convolution_of_mobilenet_v3_comes_first(index):
+def test_a_widened_convolution_of_mobilenet_v3_comes_first(index, size):
     content = corpus_file("mobilenetv3_int8.onnx").read_bytes()
     names = [node.output[0] for node in onnx.load_from_string(content).graph.node if node.op_type == "Conv"]
     assert len(names) == CONVOLUTIONS
     photos = [
-        Image.open(real_file(f"photo_{x}.png")).resize((160, 160)) for x in ("bird", "cat", "dragonfly", "hot_dog")
+        Image.open(real_file(f"photo_{x}.png")).resize((size, size)) for x in ("bird", "cat", "dragonfly", "hot_dog")
     ]
     x = np.float32(photos).transpose(0, 3, 1, 2) / 255
     result = qconv.accuracy(rescaled(content, **{names[index]: 30}), x, None, corpus_file("mobilenetv3_float.onnx"))

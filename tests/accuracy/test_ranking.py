@@ -17,3 +17,8 @@ def test_a_wide_range_comes_before_the_clipping_that_several_share():
     reasons = dict.fromkeys(ORDINARY, "range-too-narrow") | {"wide": "range-too-wide"}
     assert ranked(harms, after, reasons) == ["wide", "a", "b", "c"]
     assert ranked(harms, after, reasons | {"c": "shared-scale"}) == ["a", "b", "c", "wide"]
+
+
+def test_uneven_channels_do_not_pass_greater_harm():
+    harms, after = ORDINARY | {"uneven": 0.01}, {"uneven": 0.001}
+    assert ranked(harms, after, {"uneven": "uneven-channels"}) == ["a", "b", "c", "uneven"]

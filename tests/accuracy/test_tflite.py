@@ -89,3 +89,5 @@ def test_a_model_with_state():
     # Each step is below half of the total's scale, so the quantized total stays 0.
     assert (result.inputs, result.studied, result.accuracy, result.float_accuracy) == (1, 5, 0, 1)
     assert (result.outputs[0].error, first(result)) == (1, ("total", "range-too-wide"))
+    with pytest.raises(qconv.QConvError, match=r"found 5\. This model keeps state"):
+        qconv.accuracy(running_sum(True), steps, [1] * 5)

@@ -7,7 +7,7 @@ from qconv.analysis.accuracy.result import Accuracy, Histogram
 from qconv.cli import accuracy_words
 from qconv.cli.pages import rendered
 
-_WIDTH, _HEIGHT, _MOST_PLOTS = 440, 110, 24
+_WIDTH, _HEIGHT, _MOST_PLOTS = 440, 110, 12
 
 
 class _Plot(NamedTuple):

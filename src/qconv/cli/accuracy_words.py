@@ -19,7 +19,7 @@ COLUMNS = (">#", "operator", ">harm", ">own", ">inherited", ">clipped", ">levels
 def percent(share: float | None) -> str:
     if share is None:
         return ""
-    return "<0.01%" if 0 < share < 0.0001 else f"{share:,.{2 if 0 < share < 0.01 else 1 if 0 < share < 1 else 0}%}"
+    return "<0.01%" if 0 < share < 0.0001 else f"{share:,.{2 if 0 < share < 0.00995 else 1 if 0 < share < 1 else 0}%}"
 
 
 def reason(finding: Finding) -> str:
@@ -63,6 +63,8 @@ def figures(result: Accuracy) -> Iterator[tuple[str, str]]:
     counts = {"labelled": result.labelled, "studied by tensor": result.studied, "skipped": len(result.skipped)}
     notes = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     yield "inputs", f"{result.inputs:,} under {result.profile} ({notes})"
+    if result.preprocessing:
+        yield "read as", result.preprocessing
     for name, ours, theirs in (
         ("top-1", result.accuracy, result.float_accuracy),
         ("top-5", result.top5, result.float_top5),

@@ -144,13 +144,12 @@ class Diagnosis:
         return findings.of_codes(x, self._clipping(x) > self._collapse(x), self._study.activations, self._tallies)
 
     def _weights_histogram(self, name: str) -> Histogram:
-        """Against the range of the channel with the largest step."""
+        """In steps, since a norm that is folded into the weights gives each channel a size of its own."""
         weights, fit = self._study.weights[name], self._study.paired_weights[name].fit
-        end = float(
-            np.abs(fit.steps).max() * (weights.levels // 2 if weights.in_steps else np.abs(weights.values).max())
-        )
-        span = _span((-end, end), (float(fit.exact.min()), float(fit.exact.max())))
-        return Histogram(tuple(np.histogram(fit.exact, BINS, span)[0].tolist()), span, (-end, end))
+        exact = np.divide(fit.exact, fit.steps, out=np.zeros(fit.exact.shape), where=fit.steps != 0)
+        end = max(float(np.abs(weights.values).max()), weights.in_steps * (weights.levels // 2 - 1.0))
+        span = _span((-end, end), (float(exact.min()), float(exact.max())))
+        return Histogram(tuple(np.histogram(exact, BINS, span)[0].tolist()), span, (-end, end))
 
     def _activation_row(self, x: Activation) -> TensorAccuracy:
         tally = self._tallies[x.name]

@@ -1,7 +1,9 @@
 """`accuracy`: one pass over all inputs for the scores, and then a closer study of some."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -22,7 +24,7 @@ from qconv.api.model import Model, load, session_of
 from qconv.arithmetic.types import type_range
 from qconv.errors import InvalidTypeError, InvalidValueError
 from qconv.io.clipping import clipping_warnings
-from qconv.io.inputs import AnyInput
+from qconv.io.inputs import AnyInput, Input, read_input
 from qconv.io.labels import Labels, read_truth
 from qconv.io.samples import DataSet, Sample, Skipped
 
@@ -55,7 +57,7 @@ def accuracy(
         model = Model(under(session_of(model), profile(match)))
     floats = None if float_model is None else _float_model(float_model)
     data = DataSet(model, inputs, mean, std, labels, keeps_floats=True)
-    truth = {} if labels is None else read_truth(labels, data.names)
+    truth = {} if labels is None else _truth(labels, data, model)
 
     session, (first, _) = session_of(model), next(Workers(Contest(model, {})).over(data, Contest.outcome, [], None))
     feeds = session.fit(first.arrays).sample(0)
@@ -89,6 +91,7 @@ def accuracy(
     top1, top5, float_top1, float_top5 = board.shares_right()
     return Accuracy(
         profile=model.profile.name,
+        preprocessing=_preprocessing(data, first.name, partial(read_input, model=model, mean=mean, std=std)),
         inputs=board.inputs,
         labelled=board.labelled,
         accuracy=top1,
@@ -110,6 +113,21 @@ def accuracy(
             *session.variant(feeds).remarks,
         ),
     )
+
+
+def _truth(labels: Labels, data: DataSet, model: Model) -> dict[str, int]:
+    try:
+        return read_truth(labels, data.names)
+    except InvalidValueError as error:
+        if not model.stateful or data.folder:
+            raise
+        advice = "This model keeps state, so a stack is one input in time: give a folder with a file for each input"
+        raise InvalidValueError(f"{error}. {advice}") from None
+
+
+def _preprocessing(data: DataSet, name: str, read: Callable[[Path], Input]) -> str | None:
+    """Of a file that is one input. A stack may be too large to read at once."""
+    return read(data.folder / name).preprocessing if data.folder and name in data.names else None
 
 
 def _float_model(given: AnyModel) -> Model:
@@ -160,7 +178,7 @@ def _remarks(study: Study, diagnosis: Diagnosis) -> Iterator[str]:
         )
     elif unexplained := diagnosis.unexplained():
         yield (
-            f"Rounding does not explain how far {_some(unexplained)} is from the float layer's result, and harm leaves "
+            f"Rounding does not explain the error of {_some(unexplained)} against the float layer, and harm leaves "
             "that out. Check that the bias has the scale of the input times that of the weights, and that both models "
             "have the same layer there."
         )

@@ -84,7 +84,9 @@ class _Search:
             self._behind[nearest[name]].append(name)
         self._bits = {name: 1 << index for index, name in enumerate((*graph.inputs, *twin.steps))}
         self._ancestors = dict(self._bits)
+        repeats = _repeats(twin, given)
         for name, step in twin.steps.items():
+            self._ancestors[name] = sum(self._bits[each] for each in repeats[name])
             for each in step.graph.inputs:
                 self._ancestors[name] |= self._ancestors[each]
         self.pairs: dict[str, Pair] = {}
@@ -161,6 +163,17 @@ class _Search:
             elif errors[name] <= 1.05 * errors[chosen] or errors[chosen] > _FITS:
                 chosen = name
         return chosen
+
+
+def _repeats(twin: Stepwise, given: Mapping[str, Array]) -> dict[str, list[str]]:
+    """For each step, all that compute the same from the same. An optimizer keeps only one of them."""
+    values, found = twin.values(given), dict[str, list[str]]()
+    groups: dict[object, list[str]] = defaultdict(list)
+    for name, step in twin.steps.items():
+        inputs = tuple(found.get(each, [each])[0] for each in step.graph.inputs)
+        found[name] = groups[inputs, values[name].shape, hash(values[name].tobytes())]
+        found[name].append(name)
+    return found
 
 
 def _tried(x: Activation, values: Array, candidate: Array) -> _Trial:

@@ -30,6 +30,8 @@ def ranked(harms: Mapping[str, float], harms_after: Mapping[str, float], reasons
     narrow, wide = ({x for x in ahead if reasons.get(x) == each} for each in ("range-too-narrow", "range-too-wide"))
     leading = wide if len(wide) < A_PATTERN <= len(narrow) else set()
     sound = [name for name in order if name not in ahead]
+    # Nearly any tensor gains from a scale for each channel, so that gain alone passes no greater harm.
+    ahead -= {x for x in ahead if reasons.get(x) == "uneven-channels" and sound and harms[x] < harms[sound[0]]}
     if len(sound) > 1 and harms[sound[0]] >= _STANDS_OUT * harms[sound[1]]:
         ahead.add(sound[0])
     return sorted(order, key=lambda name: (name not in leading, name not in ahead))

@@ -9,6 +9,7 @@ import numpy as np
 
 from qconv.analysis.accuracy.activations import Activation
 from qconv.analysis.accuracy.operators import plain
+from qconv.analysis.accuracy.ranking import GROSS
 from qconv.analysis.accuracy.result import Range
 from qconv.analysis.accuracy.tally import Extremes, Tally, squares
 from qconv.analysis.accuracy.weights import Fit, Weights
@@ -54,8 +55,8 @@ def remedies_for_weights(weights: Weights, fit: Fit) -> Iterator[Remedy]:
 
 
 def best_remedy(harm: float, harms_after: Sequence[float]) -> int | None:
-    """The first that halves the harm and, counted in bits, gains at least half as much as any."""
-    enough = min(harm / 2, math.sqrt(harm * max(min(harms_after, default=0), harm / 256)))
+    """The first that removes a gross harm, or that halves it and gains at least half as many bits as any."""
+    enough = min(harm / 2, max(harm / GROSS, math.sqrt(harm * min(harms_after, default=0))))
     return next((index for index, after in enumerate(harms_after) if after <= enough), None)
 
 

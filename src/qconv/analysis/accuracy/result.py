@@ -63,6 +63,8 @@ class Finding:
 @dataclass(frozen=True)
 class Accuracy:
     profile: str
+    preprocessing: str | None
+    """What was done to the first file of a folder."""
     inputs: int
     labelled: int
     accuracy: float | None
