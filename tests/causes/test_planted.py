@@ -20,9 +20,13 @@ SHORTFALLS = {
     "fc_weights_byte_swapped+fc_bias_twice": [],  # likewise
     "conv_pads_with_offset+conv_single_rounding": ["padding-value"],  # several roundings fit
 }
+# In some layers these give the very values that the planted mistake does.
 ALSO_TRUE = {
     "conv_logical_shift": ["signedness", "tie-direction"],  # the faulty line rounds ties up, too
-    "conv_clamp_before_offset": ["no-saturation"],  # the same, where no result reaches the misplaced clamp
+    "conv_clamp_before_offset": ["no-saturation"],  # where no result reaches the misplaced clamp
+    "depthwise_zero_point_unsigned": ["zero-point-sign"],  # where the zero point is -128
+    "average_offset_not_restored": ["signedness"],  # likewise
+    "average_coarse_reciprocal": ["divisor"],  # 256 // 125 is 2, which divides by 128
 }
 
 
