@@ -25,6 +25,8 @@ CLOSE = 2.0
 AGAINST_CHANCE = 5.0
 """By how many bits the evidence must outweigh a cause."""
 _WORK_OF_SUSPECTS, _WORK_OF_FITS = 200_000, 400_000
+_WORK_FOR_RIVALS = 12_000_000
+"""Once faults without fitted numbers give every value, the search only looks for others that do."""
 
 
 class _Lead(NamedTuple):
@@ -153,6 +155,8 @@ class Search:
                 self.leads = sorted([*self.leads, account], key=lambda lead: lead.misses)[:_MOST_KEPT]
             else:
                 self.solutions.append(_without_idle_faults(account))
+                if account.bits <= (RARE + CLOSE) * len(account.faults):
+                    self.budget = min(self.budget, self.evidence.work.done + _WORK_FOR_RIVALS)
 
 
 def _error(output: Array, seen: Seen) -> Array:
