@@ -22,6 +22,7 @@ def further(account, positions):
     return {frozenset(each.changes): each for each in faults if taken.isdisjoint(each.changes)}.values()
 
 
+@pytest.mark.tools
 @pytest.mark.parametrize(
     "name", ["quantized", "down", "product", "sum", "max_pool", "doubled", "average_pool", "logits"]
 )

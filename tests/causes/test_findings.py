@@ -11,6 +11,7 @@ from qconv.cli.main import app
 from tests.causes.network import network, sample
 from tests.causes.planted import MISTAKES
 from tests.causes.rig import Device
+from tests.support.sweeps import case
 
 MODEL, DEVICE, X = qconv.load(network(), "tflite-micro"), Device(network()), sample()
 RIGHT = DEVICE.run(X)
@@ -86,7 +87,7 @@ def test_a_monotone_output_clears_the_sum():
     assert "the fault is in the bias, the rescale or the clamp" in cause.detail
 
 
-@pytest.mark.parametrize("name", ["stem", "sum", "flat", "logits"])
+@pytest.mark.parametrize("name", ["flat", "logits", *(case(name, in_ci=True) for name in ("stem", "sum"))])
 def test_noise_is_unknown(name):
     (cause,) = causes(name, noise(name))
     assert (cause.kind, cause.established) == ("unknown", False)

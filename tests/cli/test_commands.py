@@ -80,8 +80,9 @@ def test_inspect_numbers_layers_as_a_trace_does(tmp_path):
 def test_inspect_warns_exactly_when_a_hazard_is_possible(weights, bias, expected, tmp_path):
     content = support.onnx_conv([1, len(weights), 1, 1], np.int8(weights).reshape(1, -1, 1, 1), [bias])
     path = saved(tmp_path / "m.onnx", content)
-    assert [hazard["kind"] for layer in json_of("inspect", path)["layers"] for hazard in layer["hazards"]] == expected
-    assert text_of("inspect", path).count("Warning") == len(expected)
+    report = json_of("inspect", path)
+    assert [hazard["kind"] for layer in report["layers"] for hazard in layer["hazards"]] == expected
+    assert text_of("inspect", path).count("Warning") == len(expected) + len(report["bad_ranges"])
 
 
 def test_inspect_states_the_sizes_it_assumes(tmp_path):
