@@ -1,7 +1,8 @@
 """Compares drawn models with the runtimes, and writes down what that shows: python -m tests.runtimes.evidence
 
 The features that were compared go to the files from which qconv takes its marks. The seeds that first showed each
-feature go to witnesses.json, so that the tests can repeat just those.
+feature go to witnesses.json, so that the tests can repeat just those. Earlier seeds stay, since what a seed shows
+can depend on the CPU.
 """
 
 import json
@@ -55,6 +56,9 @@ def main(runtimes):
         for runtime, (features, seeds) in zip(runtimes, pool.map(search, runtimes), strict=True):
             lines = (f"{kind} {' '.join(each)}\n" for kind, each in features.items())
             (FOLDER / f"{runtime}.txt").write_text("".join(lines))
+            for name, earlier in witnesses.get(runtime, {}).items():
+                if name in comparisons(runtime):
+                    seeds[name] = sorted({*seeds[name], *map(int, earlier.split())})
             witnesses[runtime] = {name: " ".join(map(str, each)) for name, each in seeds.items()}
     WITNESSES.write_text(json.dumps(witnesses, indent=1) + "\n")
 
