@@ -9,10 +9,13 @@ from html import escape
 
 import numpy as np
 import pytest
+from onnx import helper
 from PIL import Image
 
-from tests.accuracy.onnx_pairs import detector, float_network, quantized, rescaled
+import qconv
+from tests.accuracy.onnx_pairs import detector, float_network, model_of, quantized, rescaled
 from tests.cli.support import EXAMPLES, HOSTILE, TFLITE, error_of, json_of, saved, text_of
+from tests.support.real_models import case_file
 from tests.support.tflite_builder import ModelBuilder
 
 MISCALIBRATED = [EXAMPLES / "digits_miscalibrated.tflite", EXAMPLES / "held_out.npz", "--study", 16]
@@ -117,6 +120,22 @@ def test_inspect_warns_of_scores_on_the_scale_of_coordinates(tmp_path):
     )
     model.op("CONCATENATION", [boxes, scores], (1, 8), None, 2.5, axis=1)
     assert bad_ranges(tmp_path, model.build()) == [("s", "shared-scale")]
+
+
+def test_codes_that_a_product_leaves_as_they_are_take_their_own_scale():
+    constants = {"fine": np.float32(0.02), "size": np.float32(250), "coarse": np.float32(5), "z": np.uint8(121)}
+    nodes = [
+        helper.make_node("QuantizeLinear", ["x", "fine", "z"], ["x_codes"]),
+        helper.make_node("DequantizeLinear", ["x_codes", "fine", "z"], ["x_real"]),
+        helper.make_node("Mul", ["x_real", "size"], ["boxes"]),
+        helper.make_node("QuantizeLinear", ["boxes", "coarse", "z"], ["box_codes"]),
+        helper.make_node("DequantizeLinear", ["box_codes", "coarse", "z"], ["y"]),
+    ]
+    assert qconv.load(model_of(nodes, constants, {"x": [1, 4]}, ["y"]), outputs=["box_codes"]).outputs[0].scale == 5
+
+
+def test_inspect_warns_of_a_reported_detector(tmp_path):
+    assert bad_ranges(tmp_path, case_file("scores_share_a_scale.onnx").read_bytes()) == [("Concat8", "shared-scale")]
 
 
 def test_inspect_warns_of_ranges_that_no_input_suits(tmp_path):

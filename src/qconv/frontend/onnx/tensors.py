@@ -141,7 +141,10 @@ class Tensors:
             return Pending(encoding.quantize, [x], quantization=encoding.quantization)
         codes = encoding.codes(table.values)
         if codes.dtype == table.codes.dtype and np.array_equal(codes, every_value(codes.dtype)):
-            return self._for_naming(table.codes, encoding) if quantized else table.codes
+            if quantized:
+                return self._for_naming(table.codes, encoding)
+            # The same codes, but they may stand for other numbers, as after a product with a constant.
+            return Pending(Reshape(table.codes.shape), [table.codes], quantization=encoding.quantization)
         return Pending(Map(tabulated, table=codes), [table.codes], table.fidelity, encoding.quantization, table.origin)
 
     def _for_naming(self, codes: Tensor, encoding: Encoding) -> Pending | Tensor:
