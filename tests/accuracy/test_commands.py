@@ -1,20 +1,18 @@
 """`qconv accuracy`, its page and its guide, and the ranges that `qconv inspect` warns of."""
 
-import os
 import re
 import shlex
 import shutil
-import subprocess
 from html import escape
 
 import numpy as np
 import pytest
 from onnx import helper
-from PIL import Image
 
 import qconv
 from tests.accuracy.onnx_pairs import detector, float_network, model_of, quantized, rescaled
 from tests.cli.support import EXAMPLES, HOSTILE, TFLITE, error_of, json_of, saved, text_of
+from tests.support.browser import opened
 from tests.support.real_models import case_file
 from tests.support.tflite_builder import ModelBuilder
 
@@ -88,18 +86,11 @@ def test_names_stay_text(hostile, tmp_path):
 
 @pytest.mark.tools
 def test_the_page_in_a_browser(hostile, tmp_path):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
     text_of(*hostile, "--html", page := tmp_path / "page.html")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    flags += " --disable-component-update --window-size=1100,1400 --screenshot=shot.png --dump-dom"
-    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [chromium, *flags.split(), f"--user-data-dir={tmp_path / 'browser'}", page.as_uri()]
-    dom = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=True).stdout
+    dom, pixels = opened(page)
     assert re.search(r"<h1>.*Look first at #1 FULLY_CONNECTED: range too narrow\.</h1>", dom)
     assert escape("</script>[red]") in dom
     assert re.search(r'<svg id="harm".*<rect class="outside"[^>]*><title>#1 FULLY_CONNECTED: ', dom, re.DOTALL)
-    pixels = np.asarray(Image.open(tmp_path / "shot.png").convert("RGB"))
     for colour in ((213, 94, 0), (0, 114, 178)):  # the values outside the range and inside it
         assert (pixels == colour).all(axis=-1).sum() > 2000
 

@@ -6,14 +6,13 @@ from PIL import Image
 import qconv
 from tests.accuracy.onnx_pairs import first, rescaled
 from tests.support.real_models import corpus_file, real_file
+from tests.support.sweeps import case
 
 CONVOLUTIONS = 47
 
 
 @pytest.mark.parametrize("size", [160, 224])  # it was calibrated at 160, and 224 overruns many ranges
-@pytest.mark.parametrize(
-    "index", [pytest.param(at, marks=pytest.mark.tools if at == 3 else pytest.mark.sweep) for at in range(CONVOLUTIONS)]
-)
+@pytest.mark.parametrize("index", [case(at, in_ci=at == 3) for at in range(CONVOLUTIONS)])
 def test_a_widened_convolution_of_mobilenet_v3_comes_first(index, size):
     content = corpus_file("mobilenetv3_int8.onnx").read_bytes()
     names = [node.output[0] for node in onnx.load_from_string(content).graph.node if node.op_type == "Conv"]

@@ -1,17 +1,14 @@
 import json
-import os
 import re
-import shutil
-import subprocess
 from html import escape
 
 import numpy as np
 import pytest
-from PIL import Image
 from typer.testing import CliRunner
 
 from qconv.cli.main import app
 from tests.analysis.device import IMAGE, MODEL, build, make_layers, one_layer, run_device
+from tests.support.browser import opened
 
 PAIR = ("--match", "tflite-micro", "--match", "cmsis-nn-single")
 HOSTILE = "</title></script><img src=x onerror=\"document.title='run'\">[bold red]{{ 6 * 7 }}\x1b[2J../*/"
@@ -115,16 +112,9 @@ def test_hostile_names_stay_text(tmp_path):
 
 @pytest.mark.tools
 def test_the_page_in_a_browser(tmp_path):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
     qconv("diff", "<b>.tflite", "x.npy", *PAIR, "--html", "page.html", status=1)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    flags += " --disable-component-update --window-size=1100,1400 --screenshot=shot.png --dump-dom"
-    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [chromium, *flags.split(), f"--user-data-dir={tmp_path / 'browser'}", (tmp_path / "page.html").as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    dom, pixels = opened(tmp_path / "page.html")
     assert re.search("<body>\\s*<h1>tflite-micro and cmsis-nn-single part at #1", dom)
     assert f"<dd>{escape(HOSTILE, quote=False)}</dd>".replace("\x1b", "\\x1b") in dom
-    pixels = np.asarray(Image.open("shot.png").convert("RGB"))
     for colour in ((213, 94, 0), (0, 114, 178)):  # the bars and maps of own and inherited differences
         assert (pixels == colour).all(axis=-1).sum() > 2000

@@ -12,7 +12,7 @@ from qconv.io.dumps import hex_samples, read_dump
 from tests.analysis.device import IMAGE, MODEL, run_device
 from tests.analysis.memory_forms import FORMS, WITHOUT_ADDRESSES, esp_idf, printed, zephyr_log
 from tests.devices.chips import chip_file
-from tests.support.real_models import real_file
+from tests.support.real_models import case_file
 
 RNG = np.random.default_rng(0)
 # As text, it has numbers, separators, a comment and the names of tensors.
@@ -276,7 +276,7 @@ def test_identify_counts_only_what_is_held():
 
 
 def test_the_published_first_values():
-    model, x, log = (real_file(f"../cases/first_values_only.{end}") for end in ("tflite", "io.npz", "observed.log"))
+    model, x, log = (case_file(f"first_values_only.{end}") for end in ("tflite", "io.npz", "observed.log"))
     result = qconv.identify(model, x, log, match=["tflite-micro", "xnnpack"])
     assert result.values == 100 and result.matches
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper
 
 import qconv
 from tests.analysis.test_onnx import BIAS, WEIGHTS, conv_model, device
+from tests.support.onnx_models import Model
 from tests.support.real_models import case_file
 
 RNG = np.random.default_rng(8)
@@ -31,26 +31,10 @@ def test_a_grouped_convolution(observed, kinds):
     assert sorted(cause.kind for cause in found if cause.established) == kinds
 
 
-def one_node(kind, inputs, constants, output, **attributes):
-    names = [f"c{at}" if isinstance(each, np.generic) else each for at, each in enumerate(constants)]
-    values = [numpy_helper.from_array(np.asarray(x), n) for n, x in zip(names, constants, strict=True) if n != x]
-    graph = helper.make_graph(
-        [helper.make_node(kind, names, ["y"], **attributes)],
-        "g",
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in inputs.items()
-        ],
-        [helper.make_tensor_value_info("y", output, None)],
-        values,
-    )
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
-
-
 def test_a_quantization_with_other_ties():
     x = (RNG.integers(-400, 400, (1, 300)) / 8).astype(np.float32)
-    model = one_node("QuantizeLinear", {"x": x}, ["x", np.float32(0.5), np.int8(3)], TensorProto.INT8)
+    m = Model()
+    model = m.build(m.quantize(m.input("x", x.dtype, x.shape), 0.5, np.int8(3))).SerializeToString()
     observed = (np.trunc(2 * x + np.copysign(0.5, x)) + 3).astype(np.int8)
     (cause,) = causes(model, x, observed)
     assert (cause.kind, cause.established) == ("tie-direction", True)
@@ -60,8 +44,10 @@ def test_a_quantization_with_other_ties():
 def test_an_addition_as_the_documentation_states_it():
     a, b = (each.astype(np.uint8) for each in np.indices((256, 256)))
     scales, zero = np.float32([0.03, 0.07, 0.1]), np.uint8(128)
-    constants = ["a", scales[0], zero, "b", scales[1], zero, scales[2], zero]
-    model = one_node("QLinearAdd", {"a": a, "b": b}, constants, TensorProto.UINT8, domain="com.microsoft")
+    m = Model()
+    first, second = (m.input(name, a.dtype, a.shape) for name in "ab")
+    total = m.node("ms.QLinearAdd", first, scales[0], zero, second, scales[1], zero, scales[2], zero)
+    model = m.build(total).SerializeToString()
     real = (a.astype(np.float32) - 128) * scales[0] + (b.astype(np.float32) - 128) * scales[1]
     (cause,) = causes(model, {"a": a, "b": b}, (np.rint(real / scales[2]) + 128).clip(0, 255).astype(np.uint8))
     assert (cause.kind, cause.established) == ("formula", True)

@@ -12,6 +12,7 @@ from qconv.analysis.causes import Cause, CauseKind, causes_between
 from qconv.analysis.gaps import differs
 from qconv.analysis.layers import Compute, Layer, Values, layers_of, work
 from qconv.analysis.mistakes import mistakes, other_rules, rearrangements
+from qconv.analysis.observed import agrees
 from qconv.analysis.solver import Solution, Solver
 from qconv.analysis.solver.site import Site
 from qconv.arithmetic.types import Array
@@ -105,7 +106,7 @@ class Diagnoser:
                 variants.setdefault(rival.fingerprint(), (rival, []))[1].append(profile)
         results = [_Variant(rival, names, rival.values(known)) for rival, names in variants.values()]
         ours = results[0].values
-        if fitting := [each for each in results if self._fits(layer, each.values[layer.output])]:
+        if fitting := [each for each in results if agrees(self._dump, layer.output, each.values[layer.output])]:
             profiles = tuple(name for each in fitting for name in each.profiles)
             return replace(_parting(layer, ours, _Guess(fitting[0].layer, {}), known), profiles=profiles)
 
@@ -160,9 +161,6 @@ class Diagnoser:
         last = layer.ending_at(origin, {*layer.named, *layer.inputs})
         return solution, Finding(causes, last, theirs, ours, alternatives=solution.alternatives)
 
-    def _fits(self, layer: Layer, result: Array) -> bool:
-        return not differs(result, self._dump.against(layer.output, result)).any()
-
     def _search(self, layer: Layer, values: Values, in_full: bool) -> tuple[list[_Guess], bool]:
         """The guesses that fit, and whether all were tried."""
         fits: list[_Guess] = []
@@ -171,7 +169,7 @@ class Diagnoser:
                 return fits, False
             nodes = guess.layer.changed(guess.changes).nodes[layer.nodes.index(next(iter(guess.changes))) :]
             self._budget -= work(layer.graph, layer.nodes[-len(nodes) :])
-            if self._fits(layer, Layer(layer.graph, nodes, tuple(values)).run(values)):
+            if agrees(self._dump, layer.output, Layer(layer.graph, nodes, tuple(values)).run(values)):
                 fits.append(guess)
         return fits, True
 

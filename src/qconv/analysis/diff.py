@@ -11,7 +11,7 @@ from qconv.analysis.diagnosis import Diagnoser, Finding, restorations, warnings_
 from qconv.analysis.explain import Explanation
 from qconv.analysis.gaps import Gap, differs
 from qconv.analysis.layers import Layer, Opaque, SharedRuns, Values, layers_of
-from qconv.analysis.observed import read_observed
+from qconv.analysis.observed import agrees, read_observed
 from qconv.analysis.reuse import reuse_of
 from qconv.analysis.steps import at_step, graph_inputs, sample_or_sequence, traces
 from qconv.analysis.subject import (
@@ -158,11 +158,7 @@ def _of_dump(session: Session, feeds: Feeds, observed: Observed, tensor: str | N
 
 
 def _departs(dump: Dump, ours: Values) -> bool:
-    return any(_departs_at(name, dump, ours) for name in dump.tensors)
-
-
-def _departs_at(name: str, dump: Dump, ours: Values) -> bool:
-    return bool(differs(ours[name], dump.against(name, ours[name])).any())
+    return not all(agrees(dump, name, ours[name]) for name in dump.tensors)
 
 
 def _rerun(layer: Layer, known: Values, ours: Values) -> Array:
@@ -183,12 +179,13 @@ def _between_profiles(graph: Graph, other: Graph, ours: Values, theirs: Values) 
 
 def _against_dump(graph: Graph, ours: Values, dump: Dump, diagnoser: Diagnoser) -> Iterator[_Compared]:
     known = {name: ours[name] for name in graph.inputs}
+    agreeing = {name for name in dump.tensors if agrees(dump, name, ours[name])}
     restored: dict[str, Array] = {}
     guessed: set[str] = set()  # the dump lacks some of these tensors' values, and they may not be ours
     for name in (name for name in graph.inputs if name in dump.tensors):
         known[name] = dump.against(name, ours[name])
         restored[name] = _restored(known[name], ours[name])
-        guessed |= {name} if name in dump.partial and differs(known[name], ours[name]).any() else set()
+        guessed |= {name} if name in dump.partial and name not in agreeing else set()
         yield _Compared(name, "input", ours[name], known[name], _input_finding(graph, ours[name], known[name]))
     for name, layer in layers_of(graph, dump.tensors).items():
         seen, recomputed = known, _rerun(layer, known, ours)
@@ -197,7 +194,7 @@ def _against_dump(graph: Graph, ours: Values, dump: Dump, diagnoser: Diagnoser) 
             second = layer.run(known | restored)
             if _distance(dump.against(name, second), second) < _distance(dump.against(name, recomputed), recomputed):
                 seen, recomputed = known | restored, second
-        if not _departs_at(name, dump, ours):
+        if name in agreeing:
             # The layer is right whatever the dump shows of its input, which may have been spoilt after it was read.
             recomputed = ours[name]
         observed = dump.against(name, recomputed)
@@ -205,15 +202,13 @@ def _against_dump(graph: Graph, ours: Values, dump: Dump, diagnoser: Diagnoser) 
         if is_unsure:
             recomputed = observed
         elif differs(recomputed, observed).any():
-            finding = diagnoser.diagnose(layer, dict(seen), reuse_of(name, graph, ours, dump))
+            finding = diagnoser.diagnose(layer, dict(seen), reuse_of(name, graph, ours, dump, agreeing))
         guessed |= {name} if name in dump.partial and (finding or is_unsure) else set()
         known[name], restored[name] = observed, _restored(observed, recomputed) if finding else observed
         if finding and finding.causes[0][0].kind == "reused-buffer":
             known[name] = restored[name] = ours[name]
             guessed.discard(name)
-        yield _Compared(
-            name, layer.operator, recomputed, observed, finding, is_unsure and _departs_at(name, dump, ours)
-        )
+        yield _Compared(name, layer.operator, recomputed, observed, finding, is_unsure and name not in agreeing)
 
 
 def _restored(observed: Array, expected: Array) -> Array:

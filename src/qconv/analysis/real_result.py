@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qconv.analysis.layers import Layer, Values
+from qconv.analysis.subject import literal_profile
 from qconv.arithmetic.types import FLOAT32, FLOAT64, Array
 from qconv.errors import QConvError
 from qconv.frontend import lower
@@ -20,10 +21,8 @@ from qconv.graph.ops.map import Map
 from qconv.graph.ops.matmul import MatMul
 from qconv.graph.source import SourceGraph, SourceNode, SourceTensor
 from qconv.graph.tensor import Quantization, Shape, Tensor
-from qconv.profiles import PROFILES
 from qconv.reference import run_op
 
-_PLAINEST = {"onnx": "onnx", "tflite": "litert-reference"}
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE", "QuantizeLinear", "DequantizeLinear")
 _APPROXIMATING = ("reinterpret", "lookup", "fma")
 
@@ -117,7 +116,7 @@ class _RealForm:
                 Tensor(name, x.shape, FLOAT32) if name in wide else Tensor(name, x.shape, x.dtype, data=x)
                 for name, x in ((name, self._known[name]) for name in piece.inputs)
             ]
-            graph = lower(floats, PROFILES[_PLAINEST[piece.family]], inputs, limits)
+            graph = lower(floats, literal_profile(piece), inputs, limits)
             wide[last], is_precise = _in_float64(graph, wide)
         if wide[last].shape != layer.graph.tensors[output].shape:
             raise _NoRealForm

@@ -4,6 +4,7 @@ import numpy as np
 
 from qconv.analysis.gaps import differs
 from qconv.analysis.layers import Values, layers_of
+from qconv.analysis.observed import agrees
 from qconv.arithmetic.types import Array
 from qconv.graph.lowered import Graph
 from qconv.io.dumps import Dump
@@ -11,8 +12,8 @@ from qconv.io.dumps import Dump
 _TELLING_BYTES, _FEWEST_DISTINCT = 24, 8
 
 
-def reuse_of(name: str, graph: Graph, ours: Values, dump: Dump) -> str | None:
-    """Why the dump's `name` cannot be what the device's later layers read, or None if it can."""
+def reuse_of(name: str, graph: Graph, ours: Values, dump: Dump, agreeing: set[str]) -> str | None:
+    """Why the dump's `name` cannot be what the `agreeing` tensors were computed from, or None if it can."""
     observed = dump.against(name, ours[name])
     wrong = differs(observed, ours[name])
     if not wrong.any():
@@ -21,10 +22,9 @@ def reuse_of(name: str, graph: Graph, ours: Values, dump: Dump) -> str | None:
     far = np.abs(observed[wrong].astype(np.float64) - ours[name][wrong]) > 2 * (observed.dtype.kind != "f")
     if not source and not (far.size >= _FEWEST_DISTINCT and 2 * far.sum() > far.size):
         return None
-    agreeing = {each for each in dump.tensors if not differs(ours[each], dump.against(each, ours[each])).any()}
     readers = [layer for layer in layers_of(graph, {name, *agreeing}).values() if name in layer.inputs]
     for layer in readers:
-        if differs(result := layer.run({**ours, name: observed}), dump.against(layer.output, result)).any():
+        if not agrees(dump, layer.output, layer.run({**ours, name: observed})):
             later = f"#{graph.traced.index(layer.output)}"
             holds = f", and it holds bytes of #{graph.traced.index(source)}" if source else ""
             return (

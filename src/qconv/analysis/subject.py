@@ -12,6 +12,7 @@ from qconv.arithmetic.profile import Profile
 from qconv.errors import InvalidValueError, QConvError
 from qconv.formats import ModelFile
 from qconv.graph.lowered import Graph
+from qconv.graph.source import SourceGraph
 from qconv.io.inputs import AnyInput, read_input
 from qconv.profiles import PROFILES
 
@@ -44,6 +45,11 @@ def listed(match: Match) -> list[AnyProfile]:
 
 def profiles_of(match: Match) -> list[Profile]:
     return list(map(profile, listed(match)))
+
+
+def literal_profile(source: SourceGraph) -> Profile:
+    """One that merges no nodes, and does not rearrange float weights to follow a runtime's order of sums."""
+    return PROFILES["onnx" if source.family == "onnx" else "litert-reference"]
 
 
 def pair_of(model: Model, match: Match) -> tuple[Profile, Profile]:

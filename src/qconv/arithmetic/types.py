@@ -26,6 +26,14 @@ def type_range(dtype: DType) -> tuple[int, int]:
     return int(info.min), int(info.max)
 
 
+def code_range(dtype: DType, bits: int | None) -> tuple[int, int]:
+    """Values of fewer than eight `bits` are held in bytes."""
+    if not bits or bits >= 8:
+        return type_range(dtype)
+    lowest = -(2 ** (bits - 1)) if dtype.kind == "i" else 0
+    return lowest, lowest + 2**bits - 1
+
+
 def every_value(dtype: DType) -> Array:
     """Of a narrow integer type, in order."""
     low, high = type_range(dtype)

@@ -10,7 +10,7 @@ import numpy as np
 from qconv.analysis.accuracy import operators
 from qconv.analysis.accuracy.grid import Grid
 from qconv.analysis.accuracy.operators import plain
-from qconv.arithmetic.types import FLOAT32, UINT8, Array, type_range
+from qconv.arithmetic.types import FLOAT32, UINT8, Array, code_range, type_range
 from qconv.graph.lowered import Graph
 from qconv.graph.source import SourceGraph, SourceNode
 
@@ -167,11 +167,3 @@ class _Search:
                 scale, zero_point, *_ = (*(x.item() for x in values if x is not None), 0)
                 return Grid.of(scale, zero_point, lowest, highest) if 0 < scale < np.inf else None
         return None
-
-
-def code_range(dtype: np.dtype[np.generic], bits: int | None) -> tuple[int, int]:
-    """Values of fewer than eight `bits` are held in bytes."""
-    if not bits or bits >= 8:
-        return type_range(dtype)
-    lowest = -(2 ** (bits - 1)) if dtype.kind == "i" else 0
-    return lowest, lowest + 2**bits - 1

@@ -7,7 +7,7 @@ import numpy as np
 
 from qconv.analysis.accuracy import operators
 from qconv.analysis.accuracy.operators import plain
-from qconv.analysis.accuracy.weights import literal_profile
+from qconv.analysis.subject import literal_profile
 from qconv.api.session import Session
 from qconv.arithmetic.types import Array
 from qconv.graph.cutting import leading_to, split_at

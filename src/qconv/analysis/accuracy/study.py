@@ -1,7 +1,7 @@
 """The runs that are made on each studied input. A study is plain data, so that a cluster's workers can make them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,15 +16,16 @@ from qconv.analysis.accuracy.saturation import saturated
 from qconv.analysis.accuracy.stepwise import Edit, Step, Stepwise
 from qconv.analysis.accuracy.tally import Errors, Extremes, Tally, levels_in, squares
 from qconv.analysis.accuracy.twin import Twin
-from qconv.analysis.accuracy.weights import Fit, Weights, fitted, literal_profile, paired_layers, weights_of, with_rows
+from qconv.analysis.accuracy.weights import Fit, Weights, fitted, paired_layers, weights_of, with_rows
+from qconv.analysis.steps import at_step, graph_inputs
+from qconv.analysis.subject import literal_profile
 from qconv.api.feeds import Feeds
 from qconv.api.model import Model, session_of
 from qconv.api.session import Session
 from qconv.arithmetic.types import Array
-from qconv.graph.lowered import Graph, Node, before_step
+from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.conv import Conv
 from qconv.graph.tensor import Shape
-from qconv.io.inputs import by_name
 from qconv.io.samples import Sample
 
 BINS = 96
@@ -240,8 +241,7 @@ class Study:
             measured = measured_tensors(graph := session.graph(feeds))
             steps = Stepwise(session, graph, measured)
             self._benches[feeds.shapes] = _Bench(steps, Gauge(graph, measured), self._swaps(steps), {})
-        state = {before_step(name): x for name, x in session.state_for(feeds, feeds.state).items()}
-        return self._benches[feeds.shapes], by_name(session, feeds) | state
+        return self._benches[feeds.shapes], graph_inputs(session, feeds)
 
     def _swaps(self, steps: Stepwise) -> dict[str, dict[str, Step]]:
         layers = _layers(steps.graph)
@@ -251,11 +251,8 @@ class Study:
 
 def _last_step(session: Session, arrays: Mapping[str, Array]) -> Feeds:
     """For a model with state, the last of these steps, with the state that the others leave."""
-    if not (feeds := session.fit(arrays)).samples:
-        return feeds
-    before = replace(feeds, arrays=tuple(x[:-1] for x in feeds.arrays), samples=feeds.samples - 1)
-    state = session.run_in_time(before, session.engine, False)[1] if before.samples else None
-    return replace(feeds.sample(feeds.samples - 1), state=state)
+    feeds = session.fit(arrays)
+    return at_step(session, feeds, (feeds.samples or 1) - 1)
 
 
 def _giving(value: Array) -> Any:

@@ -9,15 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from qconv.analysis.accuracy import operators
-from qconv.analysis.accuracy.activations import code_range
 from qconv.analysis.accuracy.operators import plain
 from qconv.analysis.inspection_hazards import centered_weights
-from qconv.arithmetic.profile import Profile
-from qconv.arithmetic.types import FLOAT32, INT8, Array
+from qconv.arithmetic.types import FLOAT32, INT8, Array, code_range
 from qconv.graph.lowered import Graph, Node
 from qconv.graph.ops.conv import Conv
 from qconv.graph.source import SourceGraph, SourceNode
-from qconv.profiles import PROFILES
 
 _COMPARED_ROWS, _ALIKE = 64, 0.6
 _ROUNDING_IN_STEPS = 0.6
@@ -43,11 +40,6 @@ class Fit(NamedTuple):
     rounded: Array
     steps: Array
     """For each row, the float weight that stands for one of the quantized layer's."""
-
-
-def literal_profile(source: SourceGraph) -> Profile:
-    """One that merges no nodes, and does not rearrange float weights to follow a runtime's order of sums."""
-    return PROFILES["onnx" if source.family == "onnx" else "litert-reference"]
 
 
 def weights_of(source: SourceGraph, graph: Graph, as_run: Graph) -> list[Weights]:

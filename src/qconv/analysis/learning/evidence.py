@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from qconv.analysis.gaps import differs
 from qconv.analysis.layers import Layer, SharedRuns, layers_of
 from qconv.analysis.learning.observation import Observation
 from qconv.analysis.learning.space import PRECISIONS
+from qconv.analysis.observed import agrees
 from qconv.api.feeds import Feeds
 from qconv.api.session import Session
 from qconv.arithmetic.overrides import Override
@@ -72,9 +72,7 @@ class Evidence:
 
     def gives_dump(self, layer: Layer) -> bool:
         results = (layer.run(known) for known in self._known)
-        return not any(
-            differs(y, seen.against(layer.output, y)).any() for y, seen in zip(results, self._dumps, strict=True)
-        )
+        return all(agrees(seen, layer.output, y) for y, seen in zip(results, self._dumps, strict=True))
 
     def explained_by(self, graph: Graph, profile: Profile) -> tuple[bool, float]:
         """Whether the profile is for this format, and the share of the layers that it gives."""
@@ -87,7 +85,7 @@ class Evidence:
             trace = SharedRuns(inputs, self._session.limits).trace(graph, state)
             state = {part.name: trace[part.name] for part in graph.state}
             for name in seen.tensors:
-                if differs(trace[name], seen.against(name, trace[name])).any():
+                if not agrees(seen, name, trace[name]):
                     return name
         return None
 

@@ -61,10 +61,10 @@ class Solver:
             return self._judged(search, observed.shape, site.has_known_input)._replace(is_opaque=right.is_opaque)
 
     def _judged(self, search: Search, shape: tuple[int, ...], has_known_input: bool) -> Solution:
-        right = Account.of(search.evidence)
+        right = search.start
         wrong = right.in_memory(right.wrong, search.evidence.held).reshape(shape)
         fitting = sorted(search.solutions, key=lambda each: each.bits)
-        if fitting and (sure := _established(best := fitting[0], fitting)):
+        if fitting and (sure := _established(best := fitting[0], fitting, right)):
             fitting = [each for each in fitting if _is_an_alternative(each, best)]
             self.familiar.update(fault.family for fault in sure)
             stated = {fault.words for fault in best.faults}
@@ -79,12 +79,11 @@ class Solver:
         return Solution(causes, is_complete=search.is_complete)
 
 
-def _established(account: Account, fitting: list[Account]) -> list[Fault]:
+def _established(account: Account, fitting: list[Account], right: Account) -> list[Fault]:
     """Each fault must explain more than it takes to state, and so must all together. No other kind may be as likely.
 
     One may stay in doubt if all that it changes is the rounding.
     """
-    right = Account.of(account.evidence)
     if account.bits + AGAINST_CHANCE > right.unexplained_bits:
         return []
     kinds = set.intersection(*(_kinds(each) for each in fitting if each.bits < account.bits + _A_TIE))

@@ -50,24 +50,23 @@ class Search:
     def __post_init__(self) -> None:
         self.solutions: list[Account] = []
         self.leads: list[Account] = []
-        self.is_complete, self._start = True, Account.of(self.evidence)
+        self.is_complete, self.start = True, Account.of(self.evidence)
 
     @property
     def _bar(self) -> float:
         """The bits from which an account is of no interest."""
         best = min((each.bits for each in self.solutions), default=np.inf)
         # Any usual fault that fits is worth naming. Where the dump tells too little, so is any plausible one.
-        return max(best + CLOSE, PLAUSIBLE + CLOSE * (self._start.unexplained_bits < best + AGAINST_CHANCE))
+        return max(best + CLOSE, PLAUSIBLE + CLOSE * (self.start.unexplained_bits < best + AGAINST_CHANCE))
 
     def run(self, most_faults: int) -> None:
-        start = self._start
         if self.familiar:
-            self._deepen(start, most_faults, lambda fault: fault.family in self.familiar, 1)
+            self._deepen(most_faults, lambda fault: fault.family in self.familiar, 1)
         if not self.solutions or self._bar > PLAUSIBLE + RARE:
-            self._deepen(start, most_faults, lambda fault: True)
+            self._deepen(most_faults, lambda fault: True)
 
-    def _deepen(self, start: Account, most: int, wanted: Callable[[Fault], bool], width: int | None = None) -> None:
-        frontier = [_Lead(start, 1.0, 1.0)]
+    def _deepen(self, most: int, wanted: Callable[[Fault], bool], width: int | None = None) -> None:
+        frontier = [_Lead(self.start, 1.0, 1.0)]
         for depth in range(1, most + 1):
             leads = [lead for parent in frontier for lead in self._extended(parent, wanted)]
             self.leads += [lead.account for lead in sorted(leads, key=lambda lead: lead.left)[:2]]

@@ -7,7 +7,7 @@ import numpy as np
 from qconv.arithmetic import elementwise
 from qconv.arithmetic.expr import Term, cast, constant, expect, saturate
 from qconv.arithmetic.rounding import round_float
-from qconv.arithmetic.types import BYTE_TYPES, FLOAT16, FLOAT32, INT16, INT32, UINT8, UINT16, Array, DType
+from qconv.arithmetic.types import BYTE_TYPES, FLOAT16, FLOAT32, INT16, INT32, UINT8, UINT16, Array, DType, code_range
 from qconv.errors import InvalidValueError
 from qconv.frontend.compositions import normalization
 from qconv.frontend.compositions.indexing import along
@@ -72,8 +72,8 @@ def _quantize(node: OnnxNode) -> Outcome:
     if (bits := node.attribute("bits", int, 8)) not in (2, 4):
         return _in_whole_bytes(node)
     codes = node.emit(_in_whole_bytes(node))
-    low = -(2 ** (bits - 1)) if codes.dtype.kind == "i" else 0
-    return Pending(Map(elementwise.clamp, low=low, high=low + 2**bits - 1), [codes], quantization=codes.quantization)
+    low, high = code_range(codes.dtype, bits)
+    return Pending(Map(elementwise.clamp, low=low, high=high), [codes], quantization=codes.quantization)
 
 
 def _in_whole_bytes(node: OnnxNode) -> Outcome:
